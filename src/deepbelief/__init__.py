@@ -1,0 +1,53 @@
+"""Deep Belief Networks as scikit-learn estimators, pre-trained by contrastive divergence or by evolution."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from deepbelief.estimators.autoencoder import DBNAutoencoder
+    from deepbelief.estimators.boosted import BoostedDBNClassifier
+    from deepbelief.estimators.classifier import DBNClassifier
+    from deepbelief.estimators.dbn import DBN
+    from deepbelief.estimators.rbm import RBM
+    from deepbelief.estimators.regressor import DBNRegressor
+    from deepbelief.experiments.comparison import compare
+    from deepbelief.storage.model_file import load, save
+    from deepbelief.training.loop import DivergenceError
+
+__version__ = "0.1.0"
+__all__ = [
+    "DBN",
+    "RBM",
+    "BoostedDBNClassifier",
+    "DBNAutoencoder",
+    "DBNClassifier",
+    "DBNRegressor",
+    "DivergenceError",
+    "compare",
+    "load",
+    "save",
+]
+
+# Imported on first use, so that `deepbelief --help` does not wait for PyTorch.
+_MODULES = {
+    "RBM": "estimators.rbm",
+    "DBN": "estimators.dbn",
+    "DBNClassifier": "estimators.classifier",
+    "DBNRegressor": "estimators.regressor",
+    "BoostedDBNClassifier": "estimators.boosted",
+    "DBNAutoencoder": "estimators.autoencoder",
+    "DivergenceError": "training.loop",
+    "compare": "experiments.comparison",
+    "load": "storage.model_file",
+    "save": "storage.model_file",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'deepbelief' has no attribute {name!r}")
+    return getattr(import_module(f"deepbelief.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

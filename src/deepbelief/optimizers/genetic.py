@@ -1,0 +1,62 @@
+"""A real-coded genetic algorithm."""
+
+import torch
+from torch import Tensor
+
+from deepbelief.core.noise import Noise
+from deepbelief.core.state import Stateful
+from deepbelief.optimizers.ask_tell import AskTell, default_population
+
+
+class Genetic(AskTell, Stateful):
+    """Tournament selection, blend crossover (BLX-0.5), Gaussian mutation and elitism.
+
+    The first population is `mean` and draws from N(mean, sigma^2). The elite pass on unchanged, and are scored
+    again with every generation, so the objective may be noisy. `mutation_rate` is per gene.
+    """
+
+    def __init__(
+        self,
+        mean: Tensor,
+        sigma: float,
+        population_size: int | None = None,
+        seed: int = 0,
+        *,
+        crossover_rate: float = 0.9,
+        mutation_rate: float = 0.01,
+        mutation_std: float = 0.1,
+        tournament_size: int = 3,
+        n_elite: int = 2,
+    ) -> None:
+        self.champion = torch.as_tensor(mean).clone()
+        size = population_size or 3 * default_population(len(mean))
+        if n_elite >= size:
+            raise ValueError(f"n_elite={n_elite} leaves no room for offspring in a population of {size}.")
+        self.noise = Noise(seed, self.champion.device)
+        self.population = self.noise.normal((size, len(mean)), self.champion.dtype).mul_(sigma).add_(self.champion)
+        self.population[0] = self.champion
+        self.crossover_rate, self.mutation_rate, self.mutation_std = crossover_rate, mutation_rate, mutation_std
+        self.tournament_size, self.n_elite = tournament_size, n_elite
+
+    @property
+    def best(self) -> Tensor:
+        return self.champion
+
+    def ask(self) -> Tensor:
+        return self.population
+
+    def tell(self, values: Tensor) -> None:
+        size, noise = len(self.population), self.noise
+        order = torch.as_tensor(values, device=noise.device).argsort()
+        self.champion = self.population.index_select(0, order[:1])[0]
+        first, second = order[noise.integers(size, (2, size, self.tournament_size)).amin(-1)]
+        first[: self.n_elite] = second[: self.n_elite] = order[: self.n_elite]
+        second = torch.where(noise.uniform((size,)) < self.crossover_rate, second, first)
+
+        # Each gene is uniform on its parents' interval, widened by half its length at both ends.
+        blend = noise.signed_bytes(self.population.shape).to(self.population.dtype).add_(64.5).div_(128)
+        self.population = self.population.index_select(0, first).lerp_(self.population.index_select(0, second), blend)
+        genes = self.population[self.n_elite :].view(-1)
+        n_mutations = int(self.mutation_rate * len(genes) + 0.999)
+        changes = noise.normal((n_mutations,), genes.dtype)
+        genes.index_add_(0, noise.integers(len(genes), (n_mutations,)), changes, alpha=self.mutation_std)

@@ -1,0 +1,145 @@
+import cma
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import rosen, rosen_der
+from scipy.stats import ortho_group
+from torch.testing import assert_close
+
+from deepbelief.core.noise import Noise
+from deepbelief.core.state import restore, snapshot
+from deepbelief.optimizers import DiagonalCMA, FullCMA, Genetic, LimitedCMA
+from deepbelief.optimizers.conjugate import conjugate_gradient
+from deepbelief.optimizers.descent import AdamW, Momentum
+
+ALL = [FullCMA, DiagonalCMA, LimitedCMA, Genetic]
+ROTATION, SCALES = ortho_group.rvs(10, random_state=0), np.logspace(0, 6, 10)
+FUNCTIONS = {
+    "sphere": lambda x: (x**2).sum(1),
+    "ellipsoid": lambda x: x**2 @ SCALES,
+    "rotated": lambda x: (x @ ROTATION) ** 2 @ SCALES,
+    "rosenbrock": lambda x: rosen(x.T - 1),
+}
+
+
+def evaluations_to_solve(ask, tell, function):
+    for generation in range(1, 2000):
+        candidates = ask()
+        values = function(np.asarray(candidates))
+        if values.min() < 1e-8:
+            return generation * len(values)
+        tell(candidates, values)
+    return np.inf
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        (FullCMA, "sphere"),
+        (FullCMA, "rotated"),
+        (FullCMA, "rosenbrock"),
+        (DiagonalCMA, "sphere"),
+        (DiagonalCMA, "ellipsoid"),
+    ],
+)
+def test_needs_no_more_evaluations_than_pycma(kind, name):
+    ours, theirs = [], []
+    for seed in range(1, 6):
+        search = kind(torch.ones(10, dtype=torch.float64), 0.5, seed=seed)
+        ours.append(evaluations_to_solve(search.ask, lambda _, values, s=search: s.tell(values), FUNCTIONS[name]))
+        peer = cma.CMAEvolutionStrategy(
+            np.ones(10), 0.5, {"seed": seed, "verbose": -9, "CMA_diagonal": kind is DiagonalCMA}
+        )
+        theirs.append(evaluations_to_solve(peer.ask, peer.tell, FUNCTIONS[name]))
+    assert np.median(ours) <= 1.2 * np.median(theirs) < np.inf
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_minimises_and_resumes_from_a_snapshot(kind):
+    def advance(search, generations):
+        for _ in range(generations):
+            search.tell((search.ask() - 2).square().sum(1))
+
+    start = torch.zeros(40)
+    first, second = kind(start, 1.0, seed=1), kind(start, 1.0, seed=2)
+    advance(first, 51)
+    restore(second, snapshot(first))
+    advance(first, 700)
+    advance(second, 700)
+    assert torch.equal(first.best, second.best)
+    assert (first.best - 2).square().sum() < (0.5 if kind is Genetic else 1e-4)
+    assert not start.any()
+
+
+def test_tiny_covariance_updates_survive_at_the_papers_largest_size():
+    search = FullCMA(torch.zeros(3750), 0.1)
+    corner = torch.eye(3750, dtype=torch.float64)[-40:]
+    for _ in range(search.gap):
+        search.tell(search.ask()[:, -1])
+        slot = (search.generation - 1) % search.gap
+        if search.generation < search.gap:
+            vectors = search.vectors[slot].double()
+            corner = search.decay * corner + (vectors[:, -40:] * search.vector_weights[slot, :, None]).T @ vectors
+        if search.generation == search.gap - 1:
+            last = search.vectors[-1, :-1].double()
+    vectors = torch.cat([last, search.covariance_path.double()[None]])
+    corner = search.decay * corner + (vectors[:, -40:] * search.vector_weights[-1, :, None]).T @ vectors
+    assert (corner - torch.eye(3750)[-40:]).abs().max() > 1e-5
+    assert_close(search.covariance[-40:], corner, atol=2e-9, rtol=0)  # float32 resolves only 1e-7 near 1
+
+
+def test_steps_follow_the_learned_covariance_across_blocks():
+    search = FullCMA(torch.zeros(700), 1.0)
+    for _ in range(search.gap):
+        search.tell(search.ask().sum(1))
+    factor = torch.linalg.cholesky(search.covariance).float()
+    assert_close(search.vectors[:, :-1], search.draws @ factor.T, atol=1e-4, rtol=0)
+
+
+def test_limited_memory_steps_match_the_papers_loop():
+    search = LimitedCMA(torch.ones(60, dtype=torch.float64), 0.5)
+    for _ in range(40):
+        search.tell(search.ask()[:, 0])
+    draws, steps = search._sample()
+    for j, path in enumerate(search.paths):
+        rate = 1 / (1.5**j * 60)
+        draws = (1 - rate) * draws + rate * torch.outer(draws @ path, path)
+    assert_close(steps, draws)
+
+
+def test_the_elite_are_never_lost():
+    search, best = Genetic(torch.ones(8), 1.0, mutation_rate=1.0, mutation_std=5.0), []
+    for _ in range(30):
+        values = search.ask().square().sum(1)
+        best.append(float(values.min()))
+        search.tell(values)
+    assert best == sorted(best, reverse=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "peer"),
+    [
+        (AdamW, lambda p: torch.optim.AdamW(p, 0.01, (0.9, 0.99), weight_decay=0.1)),
+        (Momentum, lambda p: torch.optim.SGD(p, 0.01, 0.9, weight_decay=0.1)),
+    ],
+)
+def test_update_rules_match_torch_optim(kind, peer):
+    noise = Noise(0)
+    ours = noise.normal((5, 7))
+    theirs = ours.clone().requires_grad_()
+    rule, reference = kind([ours], 0.1), peer([theirs])
+    for _ in range(140):
+        theirs.grad = noise.normal((5, 7))
+        rule.step([theirs.grad.clone()], 0.01)
+        reference.step()
+    assert_close(ours, theirs.detach())
+
+
+def test_conjugate_gradient_solves_a_quadratic_and_rosenbrock():
+    scales = torch.tensor([1.0, 10, 100, 1000], dtype=torch.float64)
+    _, value = conjugate_gradient(lambda x: (float(scales @ x**2), 2 * scales * x), torch.ones(4).double(), 40)
+    assert value < 1e-6
+    point, _ = conjugate_gradient(
+        lambda x: (rosen(x.numpy()), torch.tensor(rosen_der(x.numpy()))), torch.zeros(2).double(), 60
+    )
+    np.testing.assert_allclose(point, 1, atol=1e-4)
