@@ -1,0 +1,97 @@
+"""The deep autoencoder of Hinton and Salakhutdinov (2006)."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from numbers import Integral
+from typing import Any, Self
+
+import torch
+from sklearn.utils._param_validation import StrOptions
+
+from deepbelief.core.losses import LOGISTIC, SQUARED
+from deepbelief.core.network import Network
+from deepbelief.core.rows import Rows
+from deepbelief.estimators.base import Monitor, epochs_for, layer_sizes
+from deepbelief.estimators.transformer import Mapping, Transformer
+from deepbelief.trainers.base import AUTO, COUNT_OR_ZERO, NON_NEGATIVE, POSITIVE
+from deepbelief.training.finetune import Examples, Tuning, finetune
+from deepbelief.training.pretrain import pretrain
+
+
+@dataclass(eq=False, repr=False)
+class DBNAutoencoder(Transformer):
+    """A pre-trained stack with a linear code on top, unrolled into an encoder and a decoder, untied and fine-tuned.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : sequence of int
+        The encoder's layers. The last is the code.
+    pretrain_epochs, finetune_epochs : int or "auto"
+        "auto" makes about 3,000 steps for each layer and then 20,000, but at most 30 and 100 passes.
+    solver : {"adamw", "cg"}
+    learning_rate, weight_decay : float
+        Of fine-tuning with AdamW.
+
+    Also takes `batch_size` and the parameters of `Estimator`; see docs/reference.md.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> model = DBNAutoencoder((16, 2), random_state=0)
+    >>> codes = model.fit_transform(load_iris().data)
+    >>> codes.shape, model.inverse_transform(codes).shape
+    ((150, 2), (150, 4))
+    """
+
+    hidden_layer_sizes: Any = (256, 30)
+    _: KW_ONLY
+    pretrain_epochs: int | str = "auto"
+    finetune_epochs: int | str = "auto"
+    solver: str = "adamw"
+    learning_rate: float = 0.002
+    weight_decay: float = 0.01
+
+    _parameter_constraints = Transformer._parameter_constraints | {
+        "hidden_layer_sizes": ["array-like", Integral],
+        "pretrain_epochs": [COUNT_OR_ZERO, AUTO],
+        "finetune_epochs": [COUNT_OR_ZERO, AUTO],
+        "solver": [StrOptions({"adamw", "cg"})],
+        "learning_rate": [POSITIVE],
+        "weight_decay": [NON_NEGATIVE],
+    }
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.network_.biases[len(self.network_) // 2 - 1])
+
+    def _up_and_down(self) -> tuple[Mapping, Mapping]:
+        network, depth = self.network_.to(self._device()), len(self.network_) // 2
+        return network[:depth], network[depth:]
+
+    def fit(self, X: Any, y: Any = None, monitor: Monitor | None = None) -> Self:
+        """Train. `monitor("finetune", self)` runs after each fine-tuning epoch, and its dict joins `history_`."""
+        with self._fitting():
+            matrix = self._read(X, reset=True)
+            run = self._start_run(matrix)
+            self._learn_encoder(matrix)
+            rows = self.encoder_.rows(matrix, run.device).cached()
+            batch_size, sizes = self._batch_size(len(rows)), layer_sizes(self.hidden_layer_sizes)
+            automatic = min(epochs_for(3000, len(rows), batch_size), 30)
+            plans = self._layer_plans(sizes, self.pretrain_epochs, automatic, batch_size, "bernoulli")
+            plans[-1] = replace(plans[-1], hidden_units="linear")
+            layers = pretrain(plans, rows, run, gaps=self.encoder_.gaps(matrix, run.device))
+
+            self.network_ = Network.encoder(layers) + Network.decoder(layers)
+            logits = replace(self.network_, units=[*self.network_.units[:-1], "linear"])
+            automatic = min(epochs_for(20_000, len(rows), batch_size), 100)
+            tuning = Tuning(
+                LOGISTIC if self.visible_units_ == "bernoulli" else SQUARED,
+                automatic if isinstance(self.finetune_epochs, str) else self.finetune_epochs,
+                batch_size,
+                self.solver,
+                learning_rate=self.learning_rate,
+                weight_decay=self.weight_decay,
+            )
+            examples = Examples(rows, rows, Rows.of(torch.ones(len(rows), 1, device=run.device)))
+            finetune(logits, examples, tuning, run, observer=lambda: monitor("finetune", self) if monitor else {})
+            self.network_ = self.network_.to("cpu")
+        return self

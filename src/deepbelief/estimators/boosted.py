@@ -1,0 +1,119 @@
+"""The pseudo-boosted DBN."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
+
+from deepbelief.core.network import Network
+from deepbelief.estimators.base import Monitor
+from deepbelief.estimators.classifier import Classifier
+from deepbelief.estimators.networks import SoftVote
+from deepbelief.trainers.base import COUNT
+from deepbelief.training.boosting import Boosting, boost
+from deepbelief.training.finetune import Examples
+from deepbelief.training.loop import Run
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class BoostedDBNClassifier(Classifier):
+    """A committee of DBNs that share their pre-training, each fine-tuned on reweighted rows.
+
+    Parameters
+    ----------
+    n_estimators : int
+        The members. Each is fine-tuned for `finetune_epochs`.
+    sharing : {"frozen", "warm", "none"}
+        "frozen": the first member's lower layers serve all, and the top hidden layer and the head are boosted (the
+        head alone if there is one hidden layer). "warm": each member starts from the last and tunes every layer.
+        "none": each member is a DBN of its own.
+    algorithm : {"margin", "paper", "uniform"}
+        "margin" stresses the rows that the committee is unsure of, and gives members equal votes. "paper" is
+        Eqs. 4 to 6 of Duan and Srihari. "uniform" is the control that never reweights.
+    resample : bool
+        Draw each member's rows with replacement by their weights, in place of weighting the loss.
+    voting : {"soft", "hard"}
+        Average the members' probabilities, or their decisions as in Eq. 7.
+
+    Also takes the parameters of `DBNClassifier`. `monitor` is called with the stage "member" after each member.
+
+    Attributes
+    ----------
+    estimator_weights_, estimator_errors_ : ndarray of shape (n_estimators,)
+        Each member's vote (alpha) and weighted training error (epsilon).
+    sample_weights_ : ndarray of shape (n_estimators, n_rows)
+        The weights that each member was trained with; each row of them sums to 1.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = BoostedDBNClassifier(n_estimators=3, preset="fast", random_state=0).fit(X, y)
+    >>> len(list(model.staged_predict(X)))
+    3
+    """
+
+    n_estimators: int = 6
+    sharing: str = "warm"
+    algorithm: str = "margin"
+    resample: bool = False
+    voting: str = "soft"
+
+    _parameter_constraints = Classifier._parameter_constraints | {
+        "n_estimators": [COUNT],
+        "sharing": [StrOptions({"frozen", "warm", "none"})],
+        "algorithm": [StrOptions({"margin", "paper", "uniform"})],
+        "resample": ["boolean"],
+        "voting": [StrOptions({"soft", "hard"})],
+    }
+
+    @property
+    def estimator_weights_(self) -> np.ndarray:
+        return self.committee_.weights
+
+    @property
+    def estimators_(self) -> list[Network]:
+        """Each member's whole network, from scaled inputs to logits."""
+        return [self.committee_.shared + member for member in self.committee_.members]
+
+    def _train(self, examples: Examples, run: Run, monitor: Monitor | None) -> None:
+        plan = Boosting(self.n_estimators, self.sharing, self.algorithm, self.resample)
+        new_network = partial(self._pretrained_network, examples, run, monitor)
+        errors, row_weights = [], []
+        for result in boost(new_network(), new_network, examples, self._tuning(), plan, run):
+            self.committee_ = result.committee.to("cpu")
+            errors.append(result.error)
+            row_weights.append(result.row_weights)
+            if run.history:
+                run.history[-1] |= {"weighted_error": result.error} | (monitor("member", self) if monitor else {})
+        self.estimator_errors_, self.sample_weights_ = np.array(errors), np.array(row_weights)
+
+    def to_torch(self) -> nn.Module:
+        """A copy of the committee, from `scaled_inputs(X)` to the log of its soft vote, which serves as logits."""
+        check_is_fitted(self)
+        return SoftVote(self.committee_)
+
+    def _outputs(self, X: Any) -> Tensor:
+        rows = self._rows(X)
+        return rows.collect(self.committee_.to(self._device()).outputs, "cpu")
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's share of the weighted vote, in the order of `classes_`."""
+        outputs = self._outputs(X)
+        return self.committee_.vote(outputs, self.voting == "hard").numpy()
+
+    def staged_predict_proba(self, X: Any) -> Iterator[np.ndarray]:
+        """`predict_proba` of the first member, of the first two, and so on."""
+        outputs = self._outputs(X)
+        for n_members in range(1, outputs.shape[1] + 1):
+            yield self.committee_.vote(outputs[:, :n_members], self.voting == "hard").numpy()
+
+    def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
+        """`predict` of the first member, of the first two, and so on."""
+        for probabilities in self.staged_predict_proba(X):
+            yield self.classes_[probabilities.argmax(1)]

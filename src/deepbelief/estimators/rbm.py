@@ -1,0 +1,119 @@
+"""One restricted Boltzmann machine."""
+
+import copy
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from deepbelief.core.noise import Noise
+from deepbelief.estimators.base import Monitor
+from deepbelief.estimators.generative import Generative
+from deepbelief.trainers.base import AUTO, COUNT, COUNT_OR_ZERO, POSITIVE
+from deepbelief.training.likelihood import pseudo_log_likelihood
+from deepbelief.training.pretrain import LayerPlan
+
+
+class _Parameter:
+    """One of the layer's tensors as a NumPy view, in scikit-learn's orientation."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, model: "RBM", owner: type) -> Any:
+        return self if model is None else getattr(model.layers_[0], self.name).numpy().T
+
+    def __set__(self, model: "RBM", value: Any) -> None:
+        self.__get__(model, RBM)[...] = value
+
+
+@dataclass(eq=False, repr=False)
+class RBM(Generative):
+    """A restricted Boltzmann machine, trained by contrastive divergence or by evolution.
+
+    It takes the place of scikit-learn's `BernoulliRBM`. Input within [0, 1] is used as it is; other input is scaled.
+
+    Parameters
+    ----------
+    n_components : int
+        The hidden units.
+    learning_rate : float or "auto"
+        A number replaces the trainer's own, if it has one.
+    n_iter : int or None
+        Passes over the data. None leaves the length to the trainer's `max_evaluations` or `max_seconds`.
+
+    Also takes `batch_size`, `warm_start` and the parameters of `Estimator`; see docs/reference.md.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_inputs)
+    intercept_hidden_, intercept_visible_ : ndarray
+    h_samples_ : ndarray
+        Hidden states drawn from the model, one row for each row of a batch.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).integers(0, 2, (200, 12))
+    >>> RBM(5, trainer="es", random_state=0).fit_transform(X).shape
+    (200, 5)
+    """
+
+    n_components: int = 256
+    _: KW_ONLY
+    learning_rate: float | str = "auto"
+    n_iter: int | None = 10
+
+    components_ = _Parameter("weights")
+    intercept_hidden_ = _Parameter("hidden_bias")
+    intercept_visible_ = _Parameter("visible_bias")
+
+    _parameter_constraints = Generative._parameter_constraints | {
+        "n_components": [COUNT],
+        "learning_rate": [POSITIVE, AUTO],
+        "n_iter": [COUNT_OR_ZERO, None],
+    }
+
+    def _plans(self, n_rows: int) -> list[LayerPlan]:
+        (plan,) = self._layer_plans([self.n_components], self.n_iter, 0, self._batch_size(n_rows), "bernoulli")
+        if not isinstance(self.learning_rate, str) and hasattr(plan.trainer, "learning_rate"):
+            plan = replace(plan, trainer=copy.copy(plan.trainer).set_params(learning_rate=self.learning_rate))
+        self.batch_size_ = plan.batch_size
+        return [plan]
+
+    def fit(self, X: Any, y: Any = None, monitor: Monitor | None = None) -> Self:
+        """Train. `monitor("pretrain", self)` runs after each epoch, and the dict it returns joins `history_`."""
+        with self._fitting():
+            matrix, run, plans, starts = self._begin(X)
+            layers = self._pretrain(matrix, run, plans, starts, monitor)
+            self._keep(layers, self.encoder_.rows(matrix, run.device).probe(), run)
+        return self
+
+    @property
+    def h_samples_(self) -> np.ndarray:
+        layer, noise = self.layers_[0], Noise(0)
+        return layer.sample_hidden(layer.gibbs(self.sketch_.draw(self.batch_size_, noise), noise), noise).numpy()
+
+    def gibbs(self, v: Any) -> Any:
+        """One Gibbs step from each row: booleans if the input is within [0, 1], else values in the user's units."""
+        rows, layer = self._rows(v), self._net().top
+        if not hasattr(self, "_gibbs_seeds"):
+            self._gibbs_seeds = np.random.default_rng(self._seed())
+        noise = Noise(int(self._gibbs_seeds.integers(2**31)), self._device())
+        states = rows.collect(lambda visible: layer.gibbs(visible, noise), "cpu")
+        is_binary = self.encoder_.limits is None and self.visible_units_ == "bernoulli" and not self.schema_.categories
+        return states.bool().numpy() if is_binary else self._to_user(states)
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Higher for likelier rows: the pseudo-log-likelihood, or with Gaussian units minus the free energy."""
+        rows, layer = self._rows(X), self._net().top
+
+        def score(visible: torch.Tensor) -> torch.Tensor:
+            is_binary = layer.visible_units == "bernoulli"
+            return pseudo_log_likelihood(layer, visible) if is_binary else -layer.free_energy(visible)
+
+        return rows.collect(score, "cpu").double().numpy()
+
+    def sample(self, n_samples: int = 1, n_steps: int = 300, as_means: bool = False, random_state: Any = None) -> Any:
+        """Rows drawn from the model, one from each Gibbs chain. `as_means` leaves out the last step's noise."""
+        return self._sample(n_samples, n_steps, as_means, random_state, None)

@@ -1,0 +1,128 @@
+"""What every way of pre-training an RBM has in common."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+from sklearn.base import BaseEstimator
+from sklearn.utils._param_validation import Interval, StrOptions
+from torch import Tensor
+
+from deepbelief.core.fitness import FITNESSES, Fitness, LossFunction
+from deepbelief.core.layer import Layer
+from deepbelief.core.noise import Noise
+from deepbelief.core.tempering import resting_input
+from deepbelief.training.loop import Learner, Run
+
+POSITIVE = Interval(Real, 0, None, closed="neither")
+NON_NEGATIVE = Interval(Real, 0, None, closed="left")
+FRACTION = Interval(Real, 0, 1, closed="left")
+COUNT = Interval(Integral, 1, None, closed="left")
+COUNT_OR_ZERO = Interval(Integral, 0, None, closed="left")
+AUTO = StrOptions({"auto"})
+
+
+@dataclass
+class Task:
+    """What a trainer starts from."""
+
+    layer: Layer  # to be trained in place
+    probe: Tensor  # a sample of the training rows
+    batch_size: int
+    run: Run
+    is_warm: bool = False  # the layer has been trained before
+
+
+class LayerLearner(Learner):
+    """Trains `layer`, and reports its mean-field reconstruction error on the probe."""
+
+    def __init__(self, task: Task) -> None:
+        self.layer, self.probe, self.team = task.layer, task.probe, task.run.team
+        self.error_limit = math.inf
+        self.error_limit = 1e4 * (self._error() + self.layer.n_visible)
+
+    def _error(self) -> float:
+        error = float(self.layer.down(self.layer.up(self.probe)).sub_(self.probe).square_().sum(1).mean())
+        # Sigmoids hide runaway weights from the error, so look at those too.
+        return error if error < self.error_limit and self.layer.weights.abs().max() < 1e4 else math.inf
+
+    def end_epoch(self) -> dict[str, float]:
+        return {"reconstruction_error": self._error()}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Trainer(BaseEstimator, ABC):
+    """The settings of one pre-training method. Subclass it, and return a `LayerLearner` from `start`.
+
+    Parameters
+    ----------
+    init_std : float or None
+        A number gives the papers' start: weights from N(0, init_std^2), and zero biases. None scales the weights
+        to the data, and starts the visible biases from its means.
+    batch_size : int or None
+        The rows that each step sees, in place of the estimator's `batch_size`.
+    max_evaluations : int or None
+        A budget for each layer. One evaluation is one network run on one batch.
+    max_seconds : float or None
+        A budget for each layer. The result then depends on the machine's speed.
+    """
+
+    init_std: float | None = None
+    batch_size: int | None = None
+    max_evaluations: int | None = None
+    max_seconds: float | None = None
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "init_std": [NON_NEGATIVE, None],
+        "batch_size": [COUNT, None],
+        "max_evaluations": [COUNT, None],
+        "max_seconds": [POSITIVE, None],
+    }
+
+    @abstractmethod
+    def start(self, task: Task) -> LayerLearner:
+        """Begin to train `task.layer`."""
+
+    def check(self, n_visible: int, n_hidden: int) -> None:
+        """Raise if this layer cannot be trained with these settings. Called for every layer before any work."""
+        self._validate_params()
+
+    def new_layer(self, probe: Tensor, n_hidden: int, visible_units: str, hidden_units: str, noise: Noise) -> Layer:
+        n_visible = probe.shape[1]
+        weights = noise.normal((n_visible, n_hidden))
+        layer = Layer(weights, probe.new_zeros(n_visible), probe.new_zeros(n_hidden), visible_units, hidden_units)
+        if self.init_std is not None:
+            weights.mul_(self.init_std)
+            return layer
+        means, variance = probe.mean(0), float(probe.var(0, correction=0).sum())
+        # Hidden inputs get a spread of at most 1, and going up and down again does not amplify.
+        gain = (1.0 if hidden_units == "bernoulli" else 0.5) * (2.0 if visible_units == "bernoulli" else 1.0)
+        weights.mul_(min(1 / math.sqrt(variance + 1e-3), gain / math.sqrt(n_visible + n_hidden)))
+        layer.hidden_bias = -(means @ weights)
+        layer.visible_bias = resting_input(visible_units, probe) - weights @ layer.up(probe).mean(0)
+        return layer
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class FitnessTrainer(Trainer):
+    """A trainer that minimises a reconstruction objective.
+
+    Parameters
+    ----------
+    fitness : {"reconstruction", "denoising", "binary"}, Fitness or callable
+        Eq. 8 of the evolutionary paper, the same from half of the inputs, the same through hard 0/1 codes, or
+        your own. A callable is taken as `Fitness(loss=callable)`.
+    """
+
+    fitness: str | Fitness | LossFunction = "reconstruction"
+
+    _parameter_constraints = Trainer._parameter_constraints | {
+        "fitness": [StrOptions(set(FITNESSES)), Fitness, callable]
+    }
+
+    def objective(self) -> Fitness:
+        if isinstance(self.fitness, str):
+            return FITNESSES[self.fitness]
+        return self.fitness if isinstance(self.fitness, Fitness) else Fitness(self.fitness)

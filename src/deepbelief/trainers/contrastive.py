@@ -1,0 +1,193 @@
+"""Contrastive divergence, and its persistent form."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from sklearn.utils._param_validation import StrOptions
+from torch import Tensor
+
+from deepbelief.core.layer import Layer
+from deepbelief.core.linalg import outer_sum
+from deepbelief.core.tempering import TemperedChains
+from deepbelief.core.units import UNITS
+from deepbelief.optimizers.descent import AdamW, Momentum, one_cycle
+from deepbelief.trainers.base import (
+    AUTO,
+    COUNT,
+    COUNT_OR_ZERO,
+    FRACTION,
+    NON_NEGATIVE,
+    POSITIVE,
+    LayerLearner,
+    Task,
+    Trainer,
+)
+from deepbelief.training.loop import Clock
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CD(Trainer):
+    """CD-k (Hinton 2002). `CD(init_std=0.1)` on batches of 100 has Hinton and Salakhutdinov's (2006) settings.
+
+    Parameters
+    ----------
+    k : int
+        Gibbs steps. The last reconstruction and the last hidden state are probabilities, not samples.
+    learning_rate : float or "auto"
+        "auto" is 0.1 for "momentum" on binary units and batches of 100 or more, and less otherwise.
+    solver : {"auto", "momentum", "adam"}
+        "momentum" keeps its rate. "adam" warms up and then decays. "auto" is "momentum" if all units are binary.
+    momentum, initial_momentum, initial_epochs
+        The momentum is `initial_momentum` for the first `initial_epochs` passes.
+    weight_decay : float
+        An L2 penalty on the weights, not on the biases.
+    centered : bool
+        Use the centred gradient (Montavon and Mueller 2012), which does not depend on how 0 and 1 are named.
+    sparsity_target : float or None
+        The mean activity that hidden units are pulled to, with the strength `sparsity_cost`.
+
+    Also takes the parameters of `Trainer`.
+
+    Examples
+    --------
+    >>> CD(k=5, momentum=0.8)
+    CD(k=5, momentum=0.8)
+    """
+
+    k: int = 1
+    learning_rate: float | str = "auto"
+    solver: str = "auto"
+    momentum: float = 0.9
+    initial_momentum: float = 0.5
+    initial_epochs: int = 5
+    weight_decay: float = 0.0002
+    centered: bool = False
+    sparsity_target: float | None = None
+    sparsity_cost: float = 0.5
+
+    _parameter_constraints = Trainer._parameter_constraints | {
+        "k": [COUNT],
+        "learning_rate": [POSITIVE, AUTO],
+        "solver": [StrOptions({"auto", "momentum", "adam"})],
+        "momentum": [FRACTION],
+        "initial_momentum": [FRACTION],
+        "initial_epochs": [COUNT_OR_ZERO],
+        "weight_decay": [NON_NEGATIVE],
+        "centered": ["boolean"],
+        "sparsity_target": [FRACTION, None],
+        "sparsity_cost": [NON_NEGATIVE],
+    }
+
+    def start(self, task: Task) -> LayerLearner:
+        return ContrastiveLearner(self, task)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class PCD(CD):
+    """Persistent CD (Tieleman 2008): the chains run on from step to step. The trainer for likelihood and samples.
+
+    Parameters
+    ----------
+    n_chains : int or None
+        None is one chain for each row of a batch.
+    n_temperatures : int
+        Above 1, parallel tempering (Desjardins et al. 2010) with that many copies of each chain.
+
+    Also takes the parameters of `CD`, but defaults to the centred gradient, Adam and little weight decay.
+    """
+
+    solver: str = "adam"
+    initial_epochs: int = 0
+    weight_decay: float = 1e-5
+    centered: bool = True
+    n_chains: int | None = None
+    n_temperatures: int = 1
+
+    _parameter_constraints = CD._parameter_constraints | {"n_chains": [COUNT, None], "n_temperatures": [COUNT]}
+
+    def start(self, task: Task) -> LayerLearner:
+        return PersistentLearner(self, task)
+
+
+def _automatic_rate(layer: Layer, uses_adam: bool, batch_size: int) -> float:
+    small_batch = min(batch_size / 100, 1.0) ** 0.5
+    if uses_adam:
+        scale = (1.0 if layer.hidden_units == "bernoulli" else 0.5) * (1 if layer.visible_units == "bernoulli" else 0.5)
+        return small_batch * scale * min(0.2 / (layer.n_visible + layer.n_hidden) ** 0.5, 0.03)
+    return small_batch * (0.1 if layer.visible_units == layer.hidden_units == "bernoulli" else 0.001)
+
+
+class ContrastiveLearner(LayerLearner):
+    def __init__(self, settings: CD, task: Task) -> None:
+        super().__init__(task)
+        layer = self.layer
+        self.settings, self.noise = settings, task.run.noise(per_rank=True)
+        is_binary = layer.visible_units == layer.hidden_units == "bernoulli"
+        self.uses_adam = settings.solver == "adam" or (settings.solver == "auto" and not is_binary)
+        automatic = _automatic_rate(layer, self.uses_adam, task.batch_size)
+        self.rate = automatic if isinstance(settings.learning_rate, str) else settings.learning_rate
+        self.optimizers = (
+            [AdamW(layer.parameters)]
+            if self.uses_adam
+            else [Momentum([layer.weights], settings.weight_decay), Momentum(layer.parameters[1:])]
+        )
+        self.evaluations_per_step = settings.k
+        self.visible_centre, self.hidden_centre = task.probe.mean(0), layer.up(task.probe).mean(0)
+        self.row_weights = self._row_weights(0, 0)
+
+    def _row_weights(self, n_data: int, n_model: int) -> Tensor:
+        """Each phase is averaged over its own rows, so a short batch is not biased."""
+        return torch.cat([self.probe.new_ones(n_data) / -n_data, self.probe.new_ones(n_model) / n_model])
+
+    def model_phase(self, hidden_sample: Tensor) -> Tensor:
+        """Visible states drawn from the model, or near it."""
+        for _ in range(self.settings.k - 1):
+            hidden_sample = self.layer.sample_hidden(self.layer.sample_visible(hidden_sample, self.noise), self.noise)
+        return self.layer.down(hidden_sample)
+
+    def gradients(self, data: Tensor) -> list[Tensor]:
+        """The model's statistics less the data's, for each of the layer's parameters."""
+        layer, settings = self.layer, self.settings
+        data_hidden, hidden_sample = UNITS[layer.hidden_units].mean_and_sample_(layer.hidden_input(data), self.noise)
+        model = self.model_phase(hidden_sample)
+        visible, hidden = torch.cat([data, model]), torch.cat([data_hidden, layer.up(model)])
+        if self.row_weights.shape[0] != visible.shape[0]:
+            self.row_weights = self._row_weights(len(data), len(model))
+        if settings.centered or settings.sparsity_target is not None:
+            self.hidden_centre.lerp_(self.team.average_([data_hidden.mean(0)])[0], 0.05)
+        if settings.sparsity_target is not None:
+            hidden[: len(data)].sub_(self.hidden_centre - settings.sparsity_target, alpha=settings.sparsity_cost)
+        if settings.centered:
+            visible.sub_(self.visible_centre)
+            hidden.sub_(self.hidden_centre)
+        hidden.mul_(self.row_weights.unsqueeze(1))
+        return [outer_sum(visible, hidden), self.row_weights @ visible, hidden.sum(0)]
+
+    def step(self, batch: Sequence[Tensor], clock: Clock) -> None:
+        settings = self.settings
+        gradients = self.team.average_(self.gradients(self.team.part(batch[0])))
+        if settings.centered:
+            self.layer.shift_biases_(self.visible_centre, self.hidden_centre, 1)
+        if self.uses_adam:
+            gradients[0].add_(self.layer.weights, alpha=settings.weight_decay)
+            rate = self.rate * (0.5 if clock.progress is None else one_cycle(clock.progress, 0.02))
+            self.optimizers[0].step(gradients, rate, settings.momentum, clock.share)
+        else:
+            momentum = settings.initial_momentum if clock.epoch < settings.initial_epochs else settings.momentum
+            self.optimizers[0].step(gradients[:1], self.rate, momentum, clock.share)
+            self.optimizers[1].step(gradients[1:], self.rate, momentum, clock.share)
+        if settings.centered:
+            self.layer.shift_biases_(self.visible_centre, self.hidden_centre, -1)
+
+
+class PersistentLearner(ContrastiveLearner):
+    def __init__(self, settings: PCD, task: Task) -> None:
+        super().__init__(settings, task)
+        n_chains = max((settings.n_chains or task.batch_size) // self.team.size, 1)
+        start = task.probe[self.noise.integers(len(task.probe), (n_chains,))]
+        self.chains = TemperedChains(self.layer, start, task.probe, settings.n_temperatures)
+        self.evaluations_per_step = settings.k * settings.n_temperatures
+
+    def model_phase(self, hidden_sample: Tensor) -> Tensor:
+        return self.chains.advance(self.layer, self.noise, self.settings.k)

@@ -1,0 +1,42 @@
+"""The exact gradient of the reconstruction error: the control for evolution."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from deepbelief.core.fitness import squared_error
+from deepbelief.core.linalg import product
+from deepbelief.core.units import UNITS
+from deepbelief.trainers.base import LayerLearner, Task
+from deepbelief.trainers.credit import CreditLearner, CreditTrainer
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Gradient(CreditTrainer):
+    """Backpropagation through the tied weights, with Adam.
+
+    With `fitness="binary"` it is the straight-through estimator: hard codes forward, the soft slope backward.
+    Takes `learning_rate`, a built-in `fitness` and the parameters of `Trainer`.
+    """
+
+    def check(self, n_visible: int, n_hidden: int) -> None:
+        super().check(n_visible, n_hidden)
+        if self.objective().loss is not squared_error:
+            raise ValueError(
+                "Gradient minimises squared error only. For your own fitness function use ES, CMAES or GA."
+            )
+
+    def start(self, task: Task) -> LayerLearner:
+        return GradientLearner(self, task)
+
+
+class GradientLearner(CreditLearner):
+    def credits(self, visible: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        layer = self.layer
+        hidden_input = layer.hidden_input(inputs)
+        means = UNITS[layer.hidden_units].mean_(hidden_input.clone())
+        hidden = self.fitness.code_(layer, hidden_input) if self.fitness.hard_codes else means
+        reconstruction = layer.down(hidden)
+        visible_credit = UNITS[layer.visible_units].backward_((reconstruction - visible).mul_(2), reconstruction)
+        hidden_credit = UNITS[layer.hidden_units].backward_(product(visible_credit, layer.weights), means)
+        return hidden, visible_credit, hidden_credit

@@ -1,0 +1,190 @@
+"""Evolution of the flattened parameters by an ask/tell optimiser: one generation a batch."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils._param_validation import Interval, StrOptions
+from torch import Tensor
+
+from deepbelief.core.fitness import Fitness
+from deepbelief.core.state import Stateful
+from deepbelief.optimizers import AskTell, DiagonalCMA, FullCMA, Genetic, LimitedCMA
+from deepbelief.optimizers.full_cma import check_dimensions
+from deepbelief.trainers.base import AUTO, COUNT, POSITIVE, FitnessTrainer, LayerLearner, Task
+from deepbelief.training.loop import Clock
+
+_POPULATION = [Interval(Integral, 4, None, closed="left"), None]
+_PROBABILITY = Interval(Real, 0, 1, closed="both")
+_LARGEST_AUTO_FULL = 4000
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class PopulationTrainer(FitnessTrainer):
+    """All individuals of a generation are scored on the same `batch_size` random rows.
+
+    Parameters
+    ----------
+    sigma : float or "auto"
+        The spread of the first generation. "auto" shrinks with the layer's size, and is small on a warm start.
+    """
+
+    sigma: float | str = "auto"
+
+    _parameter_constraints = FitnessTrainer._parameter_constraints | {"sigma": [POSITIVE, AUTO]}
+
+    @abstractmethod
+    def make_optimizer(self, start: Tensor, sigma: float, seed: int) -> AskTell: ...
+
+    def start(self, task: Task) -> LayerLearner:
+        automatic = (0.1 if task.is_warm else 1.0) * min(0.1, 2 / task.layer.weights.numel() ** 0.5)
+        sigma = automatic if isinstance(self.sigma, str) else self.sigma
+        return PopulationLearner(
+            self.make_optimizer(task.layer.flatten(), sigma, task.run.seed()), self.objective(), task
+        )
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CMAES(PopulationTrainer):
+    """The covariance matrix adaptation evolution strategy. The paper's is `CMAES(sigma=0.5, init_std=0.5)`.
+
+    Parameters
+    ----------
+    covariance : {"auto", "full", "diagonal", "limited"}
+        CMA-ES, sep-CMA-ES or LM-MA-ES. "auto" is "full" up to 4,000 parameters and "diagonal" above.
+    population_size : int or None
+        None is 4 + floor(3 ln D) for D parameters.
+
+    Also takes `sigma`, `fitness` and the parameters of `Trainer`.
+    """
+
+    covariance: str = "auto"
+    population_size: int | None = None
+
+    _parameter_constraints = PopulationTrainer._parameter_constraints | {
+        "covariance": [StrOptions({"auto", "full", "diagonal", "limited"})],
+        "population_size": _POPULATION,
+    }
+
+    def check(self, n_visible: int, n_hidden: int) -> None:
+        super().check(n_visible, n_hidden)
+        if self.covariance == "full":
+            check_dimensions(n_visible * n_hidden + n_visible + n_hidden)
+
+    def make_optimizer(self, start: Tensor, sigma: float, seed: int) -> AskTell:
+        automatic = FullCMA if len(start) <= _LARGEST_AUTO_FULL else DiagonalCMA
+        strategies = {"auto": automatic, "full": FullCMA, "diagonal": DiagonalCMA, "limited": LimitedCMA}
+        return strategies[self.covariance](start, sigma, self.population_size, seed)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class GA(PopulationTrainer):
+    """A real-coded genetic algorithm: tournaments, blend crossover (BLX-0.5), Gaussian mutation and elitism.
+
+    Parameters
+    ----------
+    population_size : int or None
+        None is 3 (4 + floor(3 ln D)) for D parameters.
+    crossover_rate : float
+        The share of offspring that have two parents.
+    mutation_rate, mutation_std : float
+        The share of genes that mutate, and the spread of the change.
+    tournament_size, n_elite : int
+        How many individuals compete to be a parent, and how many of the best pass on unchanged.
+
+    Also takes `sigma`, `fitness` and the parameters of `Trainer`.
+    """
+
+    population_size: int | None = None
+    crossover_rate: float = 0.9
+    mutation_rate: float = 0.01
+    mutation_std: float = 0.1
+    tournament_size: int = 3
+    n_elite: int = 2
+
+    _parameter_constraints = PopulationTrainer._parameter_constraints | {
+        "population_size": _POPULATION,
+        "crossover_rate": [_PROBABILITY],
+        "mutation_rate": [_PROBABILITY],
+        "mutation_std": [POSITIVE],
+        "tournament_size": [COUNT],
+        "n_elite": [COUNT],
+    }
+
+    def make_optimizer(self, start: Tensor, sigma: float, seed: int) -> AskTell:
+        operators = ("crossover_rate", "mutation_rate", "mutation_std", "tournament_size", "n_elite")
+        return Genetic(start, sigma, self.population_size, seed, **{name: getattr(self, name) for name in operators})
+
+
+@dataclass(eq=False, repr=False)
+class Evolution(PopulationTrainer):
+    """Any ask/tell optimiser as a trainer.
+
+    Parameters
+    ----------
+    optimizer : callable
+        `optimizer(start, sigma, seed)`, given a float64 NumPy vector, returns an object in pycma's style, with
+        `ask() -> candidates` and `tell(candidates, values)`, or a `deepbelief.optimizers.AskTell`.
+
+    Also takes `sigma`, `fitness` and the parameters of `Trainer`.
+    """
+
+    optimizer: Callable[[np.ndarray, float, int], Any]
+
+    _parameter_constraints = PopulationTrainer._parameter_constraints | {"optimizer": [callable]}
+
+    def make_optimizer(self, start: Tensor, sigma: float, seed: int) -> AskTell:
+        search = self.optimizer(start.cpu().double().numpy(), sigma, seed)
+        return search if isinstance(search, AskTell) else _PycmaStyle(search, start)
+
+
+class _PycmaStyle(AskTell):
+    """The result is the best candidate of the last generation."""
+
+    def __init__(self, search: Any, start: Tensor) -> None:
+        self.search, self.champion = search, start
+
+    @property
+    def best(self) -> Tensor:
+        return self.champion
+
+    def ask(self) -> Tensor:
+        self.candidates = self.search.ask()
+        return torch.as_tensor(np.asarray(self.candidates))
+
+    def tell(self, values: Tensor) -> None:
+        self.champion = torch.tensor(np.asarray(self.candidates[int(values.argmin())]))
+        self.search.tell(self.candidates, values.tolist())
+
+
+class PopulationLearner(LayerLearner):
+    def __init__(self, optimizer: AskTell, fitness: Fitness, task: Task) -> None:
+        super().__init__(task)
+        self.optimizer, self.fitness, self.noise = optimizer, fitness, task.run.noise()
+        self.is_resumable = isinstance(optimizer, Stateful)
+        self.best_fitness = task.probe.new_zeros(())
+
+    def score(self, candidates: Tensor, rows: Tensor) -> Tensor:
+        """The whole generation in one batched call, or in a few if its activations would pass 64 MB."""
+        inputs = self.fitness.corrupt(rows, self.noise)
+        at_once = max(2**24 // (len(rows) * (self.layer.n_visible + self.layer.n_hidden)), 1)
+        groups = candidates.to(rows).split(at_once)
+        return torch.cat([self.fitness.score(self.layer.unflatten(group), rows, inputs) for group in groups])
+
+    def step(self, batch: Sequence[Tensor], clock: Clock) -> None:
+        values = self.score(self.optimizer.ask(), batch[0])
+        self.optimizer.tell(values)
+        self.evaluations_per_step, self.best_fitness = len(values), values.min()
+
+    def end_epoch(self) -> dict[str, float]:
+        if self.best_fitness.isnan() and self.optimizer.best.isfinite().all():
+            raise ValueError("The fitness function returned NaN, or the step size is so large that it overflowed.")
+        for parameter, value in zip(
+            self.layer.parameters, self.layer.unflatten(self.optimizer.best).parameters, strict=True
+        ):
+            parameter.copy_(value)
+        return super().end_epoch() | {"fitness": float(self.best_fitness)}

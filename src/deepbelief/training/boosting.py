@@ -1,0 +1,133 @@
+"""Pseudo boosting (Duan and Srihari): a committee of networks, each trained on reweighted rows."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deepbelief.core.network import Network
+from deepbelief.core.rows import Rows
+from deepbelief.training.finetune import Examples, Tuning, finetune, for_features
+from deepbelief.training.loop import Run
+import os
+
+
+def K(n, d):
+    return float(os.environ.get(n, d))
+
+
+@dataclass(eq=False)
+class Committee:
+    """Every member reads the features of `shared`, which may have no layers."""
+
+    shared: Network
+    members: list[Network]
+    weights: np.ndarray
+
+    def to(self, device: torch.device | str) -> "Committee":
+        return Committee(self.shared.to(device), [member.to(device) for member in self.members], self.weights)
+
+    def outputs(self, inputs: Tensor) -> Tensor:
+        """The logits, as rows x members x classes."""
+        features = self.shared(inputs)
+        return torch.stack([member(features) for member in self.members], 1)
+
+    def shares(self, n_members: int) -> np.ndarray:
+        """The vote's weights for the first members. If none of them beats chance, they are equal."""
+        weights = self.weights[:n_members]
+        return weights / weights.sum() if weights.any() else np.full(n_members, 1 / n_members)
+
+    def vote(self, outputs: Tensor, hard: bool) -> Tensor:
+        """Eq. 7, over the members in `outputs`: with `hard` of their decisions, else of their probabilities."""
+        ballots = outputs.softmax(-1, dtype=torch.float64)
+        if hard:
+            ballots = torch.zeros_like(ballots).scatter_(-1, ballots.argmax(-1, keepdim=True), 1.0)
+        return (ballots * torch.from_numpy(self.shares(outputs.shape[1])).unsqueeze(1)).sum(1)
+
+
+@dataclass(frozen=True)
+class Boosting:
+    n_members: int
+    sharing: str
+    algorithm: str
+    resample: bool
+
+
+@dataclass(frozen=True)
+class Round:
+    """The committee so far, and the rows' weights and the weighted error (Eq. 5) of its last member."""
+
+    committee: Committee
+    row_weights: np.ndarray
+    error: float
+
+
+def member_weight(error: float, n_classes: int, n_rows: int) -> float:
+    """Eq. 6, with the term of Zhu et al. (2009) that puts its zero at chance for any number of classes.
+
+    A perfect member counts as wrong on half a row, and one worse than chance gets no vote.
+    """
+    error = min(max(error, 0.5 / n_rows), 1 - 1e-12)
+    return max(0.5 * math.log((1 - error) / error * (n_classes - 1)), 0.0)
+
+
+def boost(
+    network: Network, new_network: Callable[[], Network], examples: Examples, tuning: Tuning, plan: Boosting, run: Run
+) -> Iterator[Round]:
+    """Yield after each member. `network` starts the first; `new_network` pre-trains another like it."""
+    labels = examples.targets.collect(lambda one_hot: one_hot.argmax(1), "cpu").numpy()
+    given = examples.weights.collect(device="cpu")[:, 0].double().numpy()
+    n_rows, weights = len(labels), given / given.sum()
+    committee, belief = Committee(network[:0], [], np.zeros(0)), np.zeros(n_rows)
+    for index in range(plan.n_members):
+        if index:
+            network = new_network() if plan.sharing == "none" else network.to(run.device, copy=True)
+        emphasised = _emphasised(examples, weights, plan.resample and index > 0, run)
+        finetune(network, emphasised, tuning, run, {"member": index + 1})
+        if index == 0:
+            tuning = replace(tuning, head_epochs=tuning.head_epochs if plan.sharing == "none" else 0)
+        if index == 0 and plan.sharing == "frozen":
+            n_shared = max(len(network) - 2, 1)
+            committee.shared, network = network[:n_shared], network[n_shared:]
+            examples, tuning = examples.through(committee.shared), for_features(tuning, tuning.epochs)
+
+        is_wrong = examples.inputs.collect(network, "cpu").argmax(1).numpy() != labels
+        error = float(weights @ is_wrong)
+        alpha = member_weight(error, examples.targets.width, n_rows) if plan.algorithm == "paper" else 1.0
+        committee = Committee(committee.shared, [*committee.members, network], np.append(committee.weights, alpha))
+        yield Round(committee, weights, error)
+
+        if plan.algorithm == "paper":
+            weights = weights * np.exp(alpha * is_wrong) if alpha else given  # Eq. 4
+        elif plan.algorithm == "margin" and index + 1 < plan.n_members:
+            belief += (_noisy_belief(network, examples.inputs, labels, run) - belief) / (index + 1)
+            doubt = belief * (1 - belief)
+            weights = given * (1 - K("BW", 0.5) + K("BW", 0.5) * doubt / max(doubt.mean(), 0.01))
+            if K("BAG", 0):
+                weights = weights * np.random.default_rng(run.seed()).gamma(1 / K("BAG", 0), size=n_rows)
+        weights = weights / weights.sum()
+
+
+def _emphasised(examples: Examples, weights: np.ndarray, resample: bool, run: Run) -> Examples:
+    """The examples drawn with replacement by their weights, or else carrying them into the loss."""
+    n_rows = len(weights)
+    column = torch.tensor(np.ones(n_rows) if resample else weights * n_rows, dtype=torch.float32, device=run.device)
+    examples = replace(examples, weights=Rows.of(column.unsqueeze(1)))
+    return (
+        examples.subset(np.random.default_rng(run.seed()).choice(n_rows, n_rows, p=weights)) if resample else examples
+    )
+
+
+def _noisy_belief(network: Network, inputs: Rows, labels: np.ndarray, run: Run) -> np.ndarray:
+    """The probability given to each row's label when half of the hidden units are dropped.
+
+    A network fits its own rows, so its plain predictions no longer show which of them are near a boundary.
+    """
+    noise = run.noise()
+    outputs = inputs.collect(
+        lambda rows: network.forward(rows, network.dropout_masks(len(rows), K("BD", 0.5), noise)).outputs
+    )
+    return outputs.softmax(1).cpu().numpy()[np.arange(len(labels)), labels]

@@ -1,0 +1,221 @@
+"""Fine-tuning by backpropagation: AdamW with modern regularisers, or the papers' conjugate gradient."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from deepbelief.core.layer import Layer
+from deepbelief.core.losses import Loss
+from deepbelief.core.network import Network, Trace
+from deepbelief.core.rows import Rows
+from deepbelief.optimizers.conjugate import conjugate_gradient
+from deepbelief.optimizers.descent import AdamW, one_cycle
+from deepbelief.training.loop import Budget, Clock, Learner, Record, Run
+
+
+_LINE_SEARCHES = 3
+
+
+@dataclass(frozen=True)
+class Tuning:
+    loss: Loss
+    epochs: int
+    batch_size: int
+    solver: str = "adamw"
+    head_epochs: int = 0
+    learning_rate: float = 1e-3
+    weight_decay: float = 0.0
+    dropout: float = 0.0
+    input_dropout: float = 0.0
+    input_noise: float = 0.0
+    adversarial_radius: float = 0.0
+    patience: int = 10
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows with their targets and weights (a column with mean 1), and what else fine-tuning may draw on."""
+
+    inputs: Rows
+    targets: Rows
+    weights: Rows
+    validation: "Examples | None" = None
+    unlabelled: Rows | None = None
+
+    @property
+    def sources(self) -> list[Rows]:
+        return [self.inputs, self.targets, self.weights]
+
+    @property
+    def all_inputs(self) -> Rows:
+        return self.inputs if self.unlabelled is None else self.inputs + self.unlabelled
+
+    def subset(self, members: np.ndarray) -> "Examples":
+        inputs, targets, weights = (source.subset(members) for source in self.sources)
+        return replace(self, inputs=inputs, targets=targets, weights=weights)
+
+    def through(self, lower: Network) -> "Examples":
+        """The same examples as the features of fixed lower layers, computed once."""
+        inputs = self.inputs.map(lower, len(lower.biases[-1])).stored()
+        return Examples(inputs, self.targets, self.weights, self.validation and self.validation.through(lower))
+
+    def mean_loss(self, network: Network, loss: Loss) -> float:
+        losses = loss.per_row(self.inputs.collect(network), self.targets.collect())
+        return float(losses @ self.weights.collect()[:, 0]) / len(losses)
+
+
+def with_head(layers: list[Layer], probe: Tensor, n_outputs: int, run: Run) -> Network:
+    """A stack's upward pass under a new linear layer.
+
+    Each ReLU layer is rescaled so that its inputs have a spread of 1, and the next one undoes that. The features
+    stay what pre-training made them, and one learning rate suits every layer.
+    """
+    network, scale_below = Network.encoder(layers), 1.0
+    for layer, weights, bias in zip(layers, network.weights, network.biases, strict=True):
+        inputs = layer.hidden_input(probe)
+        spread = float(inputs.var(0, correction=0).mean().sqrt())
+        scale = 1 / spread if layer.hidden_units == "relu" and spread > 1e-6 else 1.0
+        weights.mul_(scale / scale_below)
+        bias.mul_(scale)
+        probe, scale_below = layer.up(probe), scale
+    head = run.noise().normal((probe.shape[1], n_outputs)).mul_(0.1 / math.sqrt(probe.shape[1]))
+    return network + Network([head], [head.new_zeros(n_outputs)], ["linear"])
+
+
+class Tuner(Learner):
+    """Keeps the running loss and, given validation rows, the best weights so far."""
+
+    def __init__(self, network: Network, examples: Examples, tuning: Tuning, run: Run) -> None:
+        self.network, self.tuning, self.team = network, tuning, run.team
+        self.validation, self.unlabelled = examples.validation, examples.unlabelled
+        self.noise = run.noise(per_rank=tuning.solver == "adamw")
+        self.loss_sum, self.rows_seen = network.biases[0].new_zeros(()), 0
+        self.best = network.to(run.device, copy=True) if self.validation else network
+        self.best_loss, self.stale_epochs = math.inf, 0
+
+    def corrupt(self, inputs: Tensor) -> Tensor:
+        if self.tuning.input_dropout:
+            inputs = self.noise.keep_mask(inputs.shape, self.tuning.input_dropout).mul_(inputs)
+        if self.tuning.input_noise:
+            inputs = torch.add(inputs, self.noise.jitter(inputs.shape), alpha=self.tuning.input_noise)
+        return inputs
+
+    def backward(self, trace: Trace, targets: Tensor, weights: Tensor) -> list[Tensor]:
+        return self.network.deltas(trace, self.tuning.loss.gradient(trace.outputs, targets).mul_(weights))
+
+    def end_epoch(self) -> dict[str, float]:
+        mean_loss = float(self.team.average_([self.loss_sum / self.rows_seen])[0])
+        self.loss_sum.zero_()
+        self.rows_seen = 0
+        if not all(weights.abs().max() < 1e4 for weights in self.network.weights):
+            return {"loss": math.inf}
+        if self.validation is None:
+            return {"loss": mean_loss}
+        validation_loss = self.validation.mean_loss(self.network, self.tuning.loss)
+        self.stale_epochs += 1
+        if validation_loss < self.best_loss:
+            self.best_loss, self.stale_epochs = validation_loss, 0
+            self.best.assign(self.network.parameters)
+        self.is_done = self.stale_epochs >= self.tuning.patience
+        return {"loss": mean_loss, "validation_loss": validation_loss}
+
+
+class AdamTuner(Tuner):
+    def __init__(self, network: Network, examples: Examples, tuning: Tuning, run: Run) -> None:
+        super().__init__(network, examples, tuning, run)
+        self.optimizer = AdamW(network.parameters, tuning.weight_decay)
+
+    def step(self, batch: Sequence[Tensor], clock: Clock) -> None:
+        network, tuning = self.network, self.tuning
+        inputs, targets, weights = map(self.team.part, batch)
+        n_rows = inputs.shape[0]
+        inputs, weights = self.corrupt(inputs), weights / n_rows
+        if tuning.adversarial_radius:
+            inputs, targets, weights = self._adversarial(inputs, targets, weights)
+        trace = network.forward(inputs, network.dropout_masks(len(inputs), tuning.dropout, self.noise))
+        gradients = self.team.average_(network.gradients(trace, self.backward(trace, targets, weights)))
+        self.loss_sum.add_(tuning.loss.per_row(trace.outputs, targets) @ weights[:, 0], alpha=n_rows)
+        self.rows_seen += n_rows
+        rate = tuning.learning_rate * (0.3 if clock.progress is None else one_cycle(clock.progress))
+        self.optimizer.step(gradients, rate, share=clock.share)
+
+    def _adversarial(self, inputs: Tensor, targets: Tensor, weights: Tensor) -> list[Tensor]:
+        """Push each row the way that raises its loss fastest (Goodfellow et al. 2015).
+
+        Unlabelled rows join in with the network's own prediction for a target (Miyato et al. 2018).
+        """
+        network, loss, radius = self.network, self.tuning.loss, self.tuning.adversarial_radius
+        starts, origins = inputs, inputs
+        if self.unlabelled is not None:
+            n_extra = 2 * len(inputs)
+            extra = self.unlabelled.take(self.noise.integers(len(self.unlabelled), (n_extra,)).cpu().numpy())
+            guesses = loss.mean(network(extra))
+            nudge = normalize(self.noise.jitter(extra.shape)).mul_(0.1 * radius)
+            starts, origins = torch.cat([inputs, extra + nudge]), torch.cat([inputs, self.corrupt(extra)])
+            targets = torch.cat([targets, guesses])
+            weights = torch.cat([weights, weights.new_full((n_extra, 1), 1 / n_extra)])
+        trace = network.forward(starts)
+        direction = network.input_gradient(network.deltas(trace, loss.gradient(trace.outputs, targets)))
+        direction = normalize(direction, eps=1e-20)
+        return [torch.add(origins, direction, alpha=radius), targets, weights]
+
+
+class ConjugateTuner(Tuner):
+    """Hinton and Salakhutdinov (2006): three line searches on each batch's summed loss, restarted at every batch."""
+
+    def step(self, batch: Sequence[Tensor], clock: Clock) -> None:
+        network = self.network
+        inputs, targets, weights = self.corrupt(batch[0]), batch[1], batch[2]
+        masks = network.dropout_masks(len(inputs), self.tuning.dropout, self.noise)
+        sizes = [parameter.numel() for parameter in network.parameters]
+        self.evaluations_per_step = 0
+
+        def objective(point: Tensor) -> tuple[float, Tensor]:
+            self.evaluations_per_step += 1
+            network.assign(list(point.split(sizes)))
+            trace = network.forward(inputs, masks)
+            gradients = network.gradients(trace, self.backward(trace, targets, weights))
+            return float(self.tuning.loss.per_row(trace.outputs, targets) @ weights[:, 0]), _flat(gradients)
+
+        point, value = conjugate_gradient(objective, _flat(network.parameters), _LINE_SEARCHES)
+        network.assign(list(point.split(sizes)))
+        self.loss_sum.add_(value)
+        self.rows_seen += len(inputs)
+
+
+def _flat(tensors: list[Tensor]) -> Tensor:
+    return torch.cat([tensor.reshape(-1) for tensor in tensors])
+
+
+def make_tuner(network: Network, examples: Examples, tuning: Tuning, run: Run) -> Tuner:
+    return (ConjugateTuner if tuning.solver == "cg" else AdamTuner)(network, examples, tuning, run)
+
+
+def finetune(
+    network: Network,
+    examples: Examples,
+    tuning: Tuning,
+    run: Run,
+    label: Record | None = None,
+    observer: Callable[[], dict[str, float]] = dict,
+) -> None:
+    """Train the network in place: its last layer alone for `head_epochs`, then all of it for `epochs`."""
+
+    def train(stage: str, part: Network, data: Examples, settings: Tuning) -> None:
+        tuner, name = make_tuner(part, data, settings, run), {"stage": stage} | (label or {})
+        run.train(tuner, data.sources, Budget(settings.epochs), settings.batch_size, name, lambda _: observer())
+        part.assign(tuner.best.parameters)
+
+    if tuning.head_epochs and len(network) > 1:
+        train("head", network[-1:], examples.through(network[:-1]), for_features(tuning, epochs=tuning.head_epochs))
+    train("finetune", network, examples, tuning)
+
+
+def for_features(tuning: Tuning, epochs: int) -> Tuning:
+    """The settings for layers that sit on fixed features, to which sizes measured on the input do not apply."""
+    return replace(tuning, epochs=epochs, input_noise=0.0, adversarial_radius=0.0, input_dropout=tuning.dropout)

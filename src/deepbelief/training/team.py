@@ -1,0 +1,39 @@
+"""Data parallelism over the ranks of a `torch.distributed` process group."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Team:
+    """Every rank holds the same data and weights, and works on its own part of each batch."""
+
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def joined(cls) -> "Team":
+        if not (dist.is_available() and dist.is_initialized()):
+            raise ValueError("distributed=True needs a process group: call torch.distributed.init_process_group first.")
+        return cls(dist.get_rank(), dist.get_world_size())
+
+    def part(self, batch: Tensor) -> Tensor:
+        return batch if self.size == 1 or len(batch) < self.size else batch.tensor_split(self.size)[self.rank]
+
+    def average_(self, tensors: list[Tensor]) -> list[Tensor]:
+        if self.size > 1:
+            flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
+            dist.all_reduce(flat)
+            for tensor, total in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+                torch.div(total.view_as(tensor), self.size, out=tensor)
+        return tensors
+
+    def gather(self, value: object) -> list:
+        """Every rank's value, in rank order."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
