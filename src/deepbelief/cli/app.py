@@ -1,0 +1,301 @@
+"""Every command and its options. Each imports its work only when it runs, so `--help` answers at once."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from deepbelief import __version__
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Task = StrEnum("Task", "auto classification regression")
+Kind = StrEnum("Kind", "auto rbm dbn autoencoder")
+Preset = StrEnum("Preset", "fast balanced best")
+Sharing = StrEnum("Sharing", "frozen warm none")
+Solver = StrEnum("Solver", "adamw cg")
+Paper = StrEnum("Paper", {"evolutionary": "evolutionary", "pseudo_boost": "pseudo-boost", "hinton": "hinton"})
+
+Data = Annotated[
+    str,
+    Argument(
+        help="digits, mnist, fashion-mnist, a folder of IDX files, or a CSV, TSV, Parquet, xlsx, .npy or .npz file."
+    ),
+]
+Model = Annotated[Path, Argument(help="A model file.")]
+TableOut = Annotated[Path | None, Option("--output", "-o", help="The table to write. [default: standard output]")]
+Folder = Annotated[Path, Option("--output", "-o", help="The folder for the results. A study found there goes on.")]
+Target = Annotated[str | None, Option(help="The column to predict. [default: one named target, label or class]")]
+Layers = Annotated[str | None, Option(help="Hidden layer sizes, such as 500,500,2000. [default: from the data]")]
+Shrink = Annotated[int | None, Option(min=1, metavar="SIDE", help="Shrink images to SIDE x SIDE pixels.")]
+PretrainEpochs = Annotated[int | None, Option(min=0, help="Passes for each layer; 0 is no pre-training.")]
+FinetuneEpochs = Annotated[int | None, Option(min=0, help="Passes of fine-tuning.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The random seed.")]
+Device = Annotated[str, Option(help="cpu, cuda, mps or auto.")]
+Decimal = Annotated[str | None, Option(metavar=".|,", help="The table's decimal mark, where its cells do not show it.")]
+Encoding = Annotated[str, Option(help="The table's text encoding.", show_default=False)]
+Jobs = Annotated[int, Option(help="Trials to run at once; -1 is one for each core.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run the trials on this Dask scheduler.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress bars.")]
+UTF8 = "utf-8-sig"
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"deepbelief {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Deep Belief Networks, pre-trained by contrastive divergence or by evolution."""
+
+
+@app.command()
+def train(
+    data: Data,
+    output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
+    target: Target = None,
+    task: Annotated[Task, Option(help="What the target is.")] = Task.auto,
+    model: Annotated[Kind, Option(help="An unsupervised model. auto is one only if there are no labels.")] = Kind.auto,
+    trainer: Annotated[str, Option(help="cd, pcd, cmaes, ga, es or gradient; or one a layer, with commas.")] = "cd",
+    layers: Layers = None,
+    preset: Annotated[Preset | None, Option(help="How much time to spend. [default: balanced]")] = None,
+    pretrain_epochs: PretrainEpochs = None,
+    finetune_epochs: FinetuneEpochs = None,
+    solver: Annotated[Solver | None, Option(help="Of fine-tuning; cg is the papers'. [default: adamw]")] = None,
+    boost: Annotated[int | None, Option(min=1, metavar="N", help="Train a pseudo-boosted committee of N.")] = None,
+    sharing: Annotated[Sharing | None, Option(help="What the committee's members share.")] = None,
+    setting: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="Any parameter of the estimator, such as trainer__k=5."),
+    ] = None,
+    shrink: Shrink = None,
+    holdout: Annotated[
+        float, Option(min=0, max=0.9, help="The share of rows to test on, if DATA has no test split.")
+    ] = 0.2,
+    refit: Annotated[bool, Option(help="After that test, train again on all rows.")] = True,
+    categorical: Annotated[list[str] | None, Option(metavar="COLUMN", help="Read this column as categories.")] = None,
+    drop: Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave this column out.")] = None,
+    decimal: Decimal = None,
+    encoding: Encoding = UTF8,
+    resume: Annotated[bool, Option("--resume", help="Go on from an interrupted run's checkpoints.")] = False,
+    restart: Annotated[bool, Option("--restart", help="Discard an interrupted run's checkpoints.")] = False,
+    seed: Seed = 0,
+    device: Device = "cpu",
+    quiet: Quiet = False,
+) -> None:
+    """Train a model, report its quality on held-out rows, and save it."""
+    from deepbelief.cli import training
+    from deepbelief.data.reading import Reading
+
+    reading = Reading(
+        target,
+        guess_target=True,
+        task=str(task),
+        categorical=categorical or (),
+        drop=drop or (),
+        decimal=decimal,
+        encoding=encoding,
+    )
+    settings = training.estimator_settings(
+        trainer,
+        layers,
+        setting or [],
+        preset=preset,
+        pretrain_epochs=pretrain_epochs,
+        finetune_epochs=finetune_epochs,
+        solver=solver,
+        n_estimators=boost,
+        sharing=sharing,
+        random_state=seed,
+        device=device,
+        verbose=not quiet,
+    )
+    training.train(data, reading, output, model, settings, training.Procedure(shrink, holdout, refit, resume, restart))
+
+
+@app.command()
+def predict(
+    model: Model,
+    data: Data,
+    output: TableOut = None,
+    probabilities: Annotated[bool, Option("--probabilities", "--proba", help="Add a column for each class.")] = False,
+    decimal: Decimal = None,
+    encoding: Encoding = UTF8,
+    device: Device = "cpu",
+) -> None:
+    """Predict each row of a table, or of a data set's test split."""
+    from deepbelief.cli import applying
+
+    applying.predict(applying.Job(model, data, output, decimal, encoding, device), probabilities)
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    data: Data,
+    as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+    target: Annotated[str | None, Option(help="The column with the true values. [default: as in training]")] = None,
+    decimal: Decimal = None,
+    encoding: Encoding = UTF8,
+    device: Device = "cpu",
+) -> None:
+    """Measure a model on a table, or on a data set's test split."""
+    from deepbelief.cli import applying
+
+    applying.evaluate(applying.Job(model, data, None, decimal, encoding, device), target, as_json)
+
+
+@app.command()
+def transform(
+    model: Model,
+    data: Data,
+    output: TableOut = None,
+    decimal: Decimal = None,
+    encoding: Encoding = UTF8,
+    device: Device = "cpu",
+) -> None:
+    """Write each row's code under an unsupervised model."""
+    from deepbelief.cli import applying
+
+    applying.transform(applying.Job(model, data, output, decimal, encoding, device))
+
+
+@app.command()
+def score(
+    model: Model,
+    data: Data,
+    output: TableOut = None,
+    likelihood: Annotated[bool, Option("--likelihood", help="Add the log-likelihood, which takes longer.")] = False,
+    decimal: Decimal = None,
+    encoding: Encoding = UTF8,
+    device: Device = "cpu",
+) -> None:
+    """Write each row's anomaly score and reconstruction error."""
+    from deepbelief.cli import applying
+
+    applying.score(applying.Job(model, data, output, decimal, encoding, device), likelihood)
+
+
+@app.command()
+def impute(
+    model: Model,
+    data: Data,
+    output: TableOut = None,
+    decimal: Decimal = None,
+    encoding: Encoding = UTF8,
+    device: Device = "cpu",
+) -> None:
+    """Fill the missing cells of a table, and leave the others as they are."""
+    from deepbelief.cli import applying
+
+    applying.impute(applying.Job(model, data, output, decimal, encoding, device))
+
+
+@app.command()
+def sample(
+    model: Model,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A PNG grid or a table. [default: standard output]")
+    ] = None,
+    count: Annotated[int, Option("--count", "-n", min=1, max=1_000_000, help="How many samples.")] = 100,
+    label: Annotated[str | None, Option(help="Their class, for a DBN trained with --set use_labels=true.")] = None,
+    steps: Annotated[int, Option(min=1, help="Gibbs steps.")] = 300,
+    seed: Seed = 0,
+    device: Device = "cpu",
+) -> None:
+    """Draw rows from an RBM or a DBN."""
+    from deepbelief.cli import applying
+
+    applying.sample(model, output, count, label, steps, seed, device)
+
+
+@app.command()
+def inspect(
+    model: Model,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Also draw the history and filters, as PNG or SVG.")
+    ] = None,
+) -> None:
+    """Show a model's layers, settings and history."""
+    from deepbelief.cli import inspecting
+
+    inspecting.inspect(model, output)
+
+
+@app.command()
+def export(model: Model, output: Annotated[Path, Option("--output", "-o", help="The ONNX file to write.")]) -> None:
+    """Write a model as ONNX, with its numeric preprocessing."""
+    from deepbelief.cli import inspecting
+
+    inspecting.export(model, output)
+
+
+@app.command()
+def compare(
+    data: Data,
+    output: Folder,
+    trainers: Annotated[str, Option(help="The trainers to compare, with commas.")] = "cd,es",
+    trials: Annotated[int, Option(min=1, help="Seeds for each trainer.")] = 5,
+    layers: Layers = None,
+    epochs: Annotated[int | None, Option(min=1, help="Equal passes for each layer. [default: 10]")] = None,
+    evaluations: Annotated[int | None, Option(min=1, help="Or equal evaluations for each layer.")] = None,
+    seconds: Annotated[float | None, Option(help="Or equal seconds for each layer.")] = None,
+    finetune_epochs: FinetuneEpochs = None,
+    target: Target = None,
+    shrink: Shrink = None,
+    decimal: Decimal = None,
+    encoding: Encoding = UTF8,
+    seed: Seed = 0,
+    jobs: Jobs = -1,
+    scheduler: Scheduler = None,
+    quiet: Quiet = False,
+) -> None:
+    """Compare trainers over seeded trials, and write tables, plots and a report."""
+    from deepbelief.cli import studies
+    from deepbelief.data.reading import Reading
+
+    studies.compare(
+        data,
+        Reading(target, guess_target=True, decimal=decimal, encoding=encoding),
+        shrink,
+        layers,
+        output,
+        trainers=trainers.split(","),
+        n_trials=trials,
+        epochs=epochs,
+        evaluations=evaluations,
+        seconds=seconds,
+        finetune_epochs=finetune_epochs,
+        random_state=seed,
+        n_jobs=jobs,
+        scheduler=scheduler,
+        verbose=not quiet,
+    )
+
+
+@app.command()
+def reproduce(
+    paper: Annotated[Paper, Argument(help="Which experiment.")],
+    output: Folder,
+    data: Annotated[str, Option(help="A folder of IDX files, or a named data set.")] = "mnist",
+    quick: Annotated[bool, Option("--quick", help="A small form that takes under two minutes.")] = False,
+    trials: Annotated[int | None, Option(min=1, help="Seeds for each method. [default: the paper's]")] = None,
+    max_epochs: Annotated[
+        int | None, Option(min=1, help="Cut the stages, or leave out the rows, that are longer.")
+    ] = None,
+    jobs: Jobs = -1,
+    scheduler: Scheduler = None,
+    quiet: Quiet = False,
+) -> None:
+    """Run a paper's experiment with its own settings."""
+    from deepbelief.cli import studies
+
+    studies.reproduce(str(paper), data, output, quick, trials, max_epochs, jobs, scheduler, not quiet)

@@ -1,0 +1,42 @@
+"""`deepbelief compare` and `deepbelief reproduce`."""
+
+from pathlib import Path
+from typing import Any
+
+from deepbelief.cli.output import print_table, say
+from deepbelief.cli.training import parse_layers
+from deepbelief.data.dataset import load_dataset
+from deepbelief.data.reading import Reading
+from deepbelief.experiments import comparison, papers
+from deepbelief.experiments.report import readable_summary
+from deepbelief.experiments.results import Results
+from deepbelief.experiments.study import Workers
+
+
+def _show(results: Results, folder: Path) -> None:
+    table = readable_summary(results, results.headline_metrics).reset_index()
+    print_table(table.columns, table.itertuples(index=False))
+    say(f"Means with 95% confidence intervals. The report is {folder / 'report.html'}.")
+
+
+def compare(
+    source: str, reading: Reading, shrink: int | None, layers: str | None, folder: Path, **options: Any
+) -> None:
+    data = load_dataset(source, reading)
+    sizes = {"hidden_layer_sizes": parse_layers(layers)} if layers else {}
+    _show(comparison.compare(data.shrunk(shrink) if shrink else data, folder=folder, **sizes, **options), folder)
+
+
+def reproduce(
+    paper: str,
+    source: str,
+    folder: Path,
+    quick: bool,
+    n_trials: int | None,
+    max_epochs: int | None,
+    n_jobs: int,
+    scheduler: str | None,
+    verbose: bool,
+) -> None:
+    data, workers = load_dataset(source), Workers(n_jobs, scheduler, verbose)
+    _show(papers.reproduce(paper, data, folder, workers, quick, n_trials, max_epochs), folder)

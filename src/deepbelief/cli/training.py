@@ -1,0 +1,181 @@
+"""`deepbelief train`."""
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch.distributed as dist
+from sklearn.base import clone
+
+from deepbelief import DBN, RBM, BoostedDBNClassifier, DBNAutoencoder, DBNClassifier, DBNRegressor, save
+from deepbelief.cli.output import check_output, layer_line, print_quality, say
+from deepbelief.data.dataset import Dataset, load_dataset
+from deepbelief.data.reading import Reading
+from deepbelief.experiments.quality import baseline_guess, quality
+from deepbelief.trainers import as_trainer
+
+
+@dataclass(frozen=True)
+class Procedure:
+    shrink: int | None
+    holdout: float
+    refit: bool
+    resume: bool
+    restart: bool
+
+
+def parse_layers(layers: str) -> tuple[int, ...]:
+    sizes = [size.strip() for size in layers.split(",")]
+    if not all(size.isdecimal() and int(size) for size in sizes):
+        raise ValueError(f"--layers takes positive whole numbers with commas, such as 500,500,2000, not {layers!r}.")
+    return tuple(map(int, sizes))
+
+
+def estimator_settings(trainer: str, layers: str | None, assignments: list[str], **options: Any) -> dict[str, Any]:
+    """The parameters that the user gave, by the estimators' names for them."""
+    settings = {
+        name: str(value) if isinstance(value, Enum) else value for name, value in options.items() if value is not None
+    }
+    names = [type(as_trainer(name.strip())).__name__.lower() for name in trainer.split(",")]
+    settings["trainer"] = names[0] if len(names) == 1 else names
+    if layers is not None:
+        settings["hidden_layer_sizes"] = parse_layers(layers)
+    for assignment in assignments:
+        name, equals, text = assignment.partition("=")
+        if not equals:
+            raise ValueError(f"--set takes NAME=VALUE, not {assignment!r}.")
+        try:
+            settings[name] = json.loads({"None": "null", "True": "true", "False": "false"}.get(text, text))
+        except json.JSONDecodeError:
+            settings[name] = text
+    return settings
+
+
+def _estimator(kind: str, data: Dataset, settings: dict[str, Any]) -> Any:
+    settings = dict(settings)
+    if kind == "rbm":
+        if "hidden_layer_sizes" in settings:
+            settings["n_components"], *upper = settings.pop("hidden_layer_sizes")
+            if upper:
+                raise ValueError("An RBM has one layer; use --model dbn for more.")
+        if "pretrain_epochs" in settings:
+            settings["n_iter"] = settings.pop("pretrain_epochs")
+        model: Any = RBM()
+    elif kind == "autoencoder":
+        model = DBNAutoencoder()
+    elif kind == "dbn" or data.y is None:
+        if "finetune_epochs" in settings:
+            settings["updown_epochs"] = settings.pop("finetune_epochs")
+        model = DBN()
+    elif data.is_regression:
+        model = DBNRegressor()
+    else:
+        model = BoostedDBNClassifier() if "n_estimators" in settings else DBNClassifier()
+    unknown = [name for name in settings if name.split("__")[0] not in model.get_params()]
+    if unknown:
+        option = " (--boost)" if unknown[0] == "n_estimators" else ""
+        raise ValueError(f"The setting {unknown[0]}{option} does not apply to a {type(model).__name__}.")
+    return model.set_params(**settings)
+
+
+def _fit(model: Any, data: Dataset, checkpoint: Path | None) -> Any:
+    model = clone(model).set_params(checkpoint=checkpoint)
+    if hasattr(model, "predict") and data.has_unlabelled_rows:
+        known = data.labelled()
+        model.fit(known.X, known.y, X_unlabeled=data.rows(np.flatnonzero(pd.isna(data.y))).X)
+    else:
+        model.fit(data.X, data.y)
+    return model.set_params(checkpoint=None, verbose=0)
+
+
+@contextmanager
+def _checkpoints(output: Path, procedure: Procedure) -> Iterator[Path]:
+    """The folder outlives a run that is interrupted or cannot write its model, and no other."""
+    folder = output.with_name(output.name + ".checkpoint")
+    has_work = any(folder.glob("*/stage-*.safetensors"))
+    if has_work and not (procedure.resume or procedure.restart):
+        raise ValueError(
+            f"{folder} holds an interrupted run. Add --resume to go on with it, or --restart to discard it."
+        )
+
+    def remove() -> None:
+        for part in ("test", "final"):
+            shutil.rmtree(folder / part, ignore_errors=True)
+        with suppress(OSError):
+            folder.rmdir()
+
+    if not procedure.resume:
+        remove()
+    try:
+        yield folder
+    except (ValueError, FloatingPointError):
+        if not (has_work and procedure.resume):
+            remove()
+        raise
+    except KeyboardInterrupt:
+        say("Interrupted. Run the same command with --resume to go on.", to_errors=True)
+        raise
+    remove()
+
+
+def train(
+    source: str, reading: Reading, output: Path, kind: str, settings: dict[str, Any], procedure: Procedure
+) -> None:
+    check_output(output, source)
+    data = load_dataset(source, reading)
+    data = data.shrunk(procedure.shrink) if procedure.shrink else data
+    model = _estimator(kind, data, settings)
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
+        with _checkpoints(output, procedure) as folder:
+            _train(model, data, output, procedure, folder)
+        return
+    dist.init_process_group()  # started by torchrun
+    try:
+        if model.device == "cuda":
+            model.set_params(device=f"cuda:{os.environ['LOCAL_RANK']}")
+        _train(model.set_params(distributed=True), data, output, procedure, None, is_leader=dist.get_rank() == 0)
+    finally:
+        dist.destroy_process_group()
+
+
+def _train(
+    model: Any, data: Dataset, output: Path, procedure: Procedure, folder: Path | None, is_leader: bool = True
+) -> None:
+    report = say if is_leader else lambda *_: None
+    start, is_supervised = time.perf_counter(), hasattr(model, "predict")
+    report(f"{len(data):,} rows, {data.X.shape[1]:,} features. Task: {_task(model, data)}.")
+    split = data if data.test or not is_supervised else data.split(procedure.holdout, model.random_state or 0)
+    fitted = _fit(model, split, folder and folder / "test")
+    guess = baseline_guess(data.labelled()) if is_supervised else None
+    if split.test and is_leader:
+        print_quality(quality(fitted, split.test, baseline_guess(split.labelled()) if is_supervised else None), "Test")
+    if split.test and not data.test and procedure.refit:
+        report("Training again on all rows.")
+        fitted = _fit(model, data, folder and folder / "final")
+    fitted.source_ = {
+        "target": data.target,
+        "image_shape": data.image_shape,
+        "is_shrunk": bool(procedure.shrink),
+        "baseline": guess,
+    }
+    if is_leader:
+        save(fitted, output)
+    report(f"Saved {type(fitted).__name__} {layer_line(fitted)} to {output} after {time.perf_counter() - start:.1f} s.")
+
+
+def _task(model: Any, data: Dataset) -> str:
+    if not hasattr(model, "predict"):
+        return "unsupervised" + (" (no target; name one with --target)" if data.y is None else "")
+    of = f" of {data.target!r}" if data.target else ""
+    if data.is_regression:
+        return f"regression{of} (--task overrides)"
+    return f"classification{of} into {pd.Series(np.ravel(data.y)).nunique()} classes (--task overrides)"

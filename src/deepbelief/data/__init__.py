@@ -1,0 +1,1 @@
+"""Reading data sets, image folders, tables and arrays."""

@@ -1,0 +1,1 @@
+"""Measuring models, comparing training methods, and reproducing the papers."""

@@ -1,0 +1,110 @@
+"""A fair comparison of trainers on any data."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from deepbelief.data.dataset import Dataset, looks_continuous
+from deepbelief.estimators.classifier import DBNClassifier
+from deepbelief.estimators.dbn import DBN
+from deepbelief.estimators.regressor import DBNRegressor
+from deepbelief.experiments.report import write_report
+from deepbelief.experiments.results import Results
+from deepbelief.experiments.study import Study, Workers
+from deepbelief.files import PathLike
+from deepbelief.trainers import Gradient, Trainer, as_trainer
+
+
+def compare(
+    X: Any,
+    y: Any = None,
+    trainers: Sequence[str | Trainer] | Mapping[str, str | Trainer] = ("cd", "es"),
+    *,
+    folder: PathLike | None = None,
+    n_trials: int = 5,
+    hidden_layer_sizes: Sequence[int] = (64, 32),
+    epochs: int | None = None,
+    evaluations: int | None = None,
+    seconds: float | None = None,
+    finetune_epochs: int | None = None,
+    random_state: int = 0,
+    n_jobs: int = -1,
+    scheduler: str | None = None,
+    verbose: bool = False,
+) -> Results:
+    """Train the same stack of binary units with each trainer, over seeded trials, at an equal budget.
+
+    A fifth of the rows is held out. With `y`, every stack gets the same fine-tuning. The controls `Gradient` and,
+    with `y`, no pre-training are always added.
+
+    Parameters
+    ----------
+    X, y : the rows and any targets, or as X a `Dataset` with its own test split
+    trainers : names or trainer objects, or a dict of them by the names to show
+    folder : path or None
+        Receives each trial as it ends, and then the tables, plots and report. A study found there goes on.
+    epochs, evaluations, seconds : number or None
+        The budget for each layer: one of them, or else 10 epochs.
+    n_jobs, scheduler
+        Trials run through joblib, or on the Dask scheduler at this address, with the same results.
+
+    Returns
+    -------
+    Results
+        With the DataFrames `summary`, `trials` and `curves`.
+    """
+    if sum(limit is not None for limit in (epochs, evaluations, seconds)) > 1:
+        raise ValueError("Give one budget: epochs, evaluations or seconds.")
+    if n_trials < 1:
+        raise ValueError(f"n_trials must be at least 1, not {n_trials}.")
+    data = _dataset(X, y)
+    data = data if data.test else data.split(0.2, random_state)
+    passes = "auto" if evaluations or seconds is not None else epochs or 10
+    template: Any = DBN(tuple(hidden_layer_sizes), pretrain_epochs=passes)
+    if data.y is not None:
+        kind = DBNRegressor if data.is_regression else DBNClassifier
+        tuning = "auto" if finetune_epochs is None else finetune_epochs
+        template = kind(
+            tuple(hidden_layer_sizes), hidden_units="bernoulli", pretrain_epochs=passes, finetune_epochs=tuning
+        )
+
+    methods = {}
+    for name, trainer in _named(trainers).items():
+        budgeted = clone(trainer).set_params(max_evaluations=evaluations, max_seconds=seconds)
+        budgeted.check(1, 1)
+        methods[name] = clone(template).set_params(trainer=budgeted)
+    if data.y is not None:
+        methods["no pre-training"] = clone(template).set_params(pretrain_epochs=0)
+    study = Study("Comparison of trainers", methods, data, range(random_state, random_state + n_trials))
+    results = study.run(folder, Workers(n_jobs, scheduler, verbose))
+    if folder is not None:
+        write_report(results, folder)
+    return results
+
+
+def _dataset(X: Any, y: Any) -> Dataset:
+    if isinstance(X, Dataset):
+        return replace(X.labelled(), test=X.test)
+    X = X if hasattr(X, "shape") else np.asarray(X)
+    if y is None:
+        return Dataset(X)
+    targets = y.to_numpy() if isinstance(y, pd.Series) else np.asarray(y)
+    if len(targets) != X.shape[0]:
+        raise ValueError(f"X has {X.shape[0]} rows, but y has {len(targets)}.")
+    return Dataset(X, targets, is_regression=looks_continuous(targets))
+
+
+def _named(trainers: Sequence[str | Trainer] | Mapping[str, str | Trainer]) -> dict[str, Trainer]:
+    if isinstance(trainers, Mapping):
+        named = {name: as_trainer(trainer) for name, trainer in trainers.items()}
+    else:
+        objects = [as_trainer(trainer.strip() if isinstance(trainer, str) else trainer) for trainer in trainers]
+        kinds = Counter(map(type, objects))
+        named = {type(t).__name__.lower() if kinds[type(t)] == 1 else repr(t): t for t in objects}
+    has_control = any(isinstance(trainer, Gradient) for trainer in named.values())
+    return named if has_control else named | {"gradient": Gradient()}

@@ -1,0 +1,72 @@
+"""A study's tables, plots and self-contained HTML report."""
+
+import base64
+import json
+from collections.abc import Sequence
+from html import escape
+from pathlib import Path
+
+import pandas as pd
+
+from deepbelief.data.writing import write_table
+from deepbelief.experiments.figures import study_figures
+from deepbelief.experiments.results import Results
+from deepbelief.files import PathLike, write_atomically
+from deepbelief.plots import save_figure
+
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c2330; max-width: 70rem; margin: 2rem auto; padding: 0 1rem }
+h2 { margin-top: 2.2rem; font-size: 1.15rem }
+img { max-width: 100% }
+div, pre { overflow-x: auto }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: .9rem }
+th, td { padding: .3rem .8rem; border-bottom: 1px solid #d8dce3; text-align: right; white-space: nowrap }
+th:first-child { text-align: left }
+"""
+
+
+def readable_summary(results: Results, metrics: Sequence[str], with_tests: bool = False) -> pd.DataFrame:
+    """Methods by metrics, as text."""
+
+    def cell(row: pd.Series) -> str:
+        scale, unit = (100, "%") if row["metric"].endswith("_error") else (1, "")
+        text = f"{scale * row['mean']:.4g}{unit}" + (f" ± {scale * row['ci95']:.2g}" if pd.notna(row["ci95"]) else "")
+        return text + (f" (p = {row['p_value']:.2g})" if with_tests and pd.notna(row["p_value"]) else "")
+
+    cells = results.summary.assign(text=results.summary.apply(cell, axis=1))
+    table = cells.pivot(index="method", columns="metric", values="text").reindex(results.methods)[list(metrics)]
+    return table.fillna("").rename(columns=lambda name: name.replace("_", " ")).rename_axis(columns=None)
+
+
+def write_report(results: Results, folder: PathLike) -> None:
+    folder, metrics, settings = Path(folder), list(results.trials.columns[2:]), results.settings
+    for name, table in {"summary": results.summary, "trials": results.trials, "curves": results.curves}.items():
+        write_table(table, folder / f"{name}.csv")
+    groups = {
+        "Prediction after fine-tuning": [m for m in metrics if m.startswith(("test", "train"))],
+        "Mean-field reconstruction of held-out rows": [m for m in metrics if m.startswith(("stack", "mean_field"))],
+        "Sampled reconstruction of held-out rows": [m for m in metrics if m.startswith("sampled")],
+        "Cost": [m for m in metrics if m.endswith(("seconds", "mb"))],
+    }
+    parts = [
+        f"<h1>{escape(settings['title'])}</h1>",
+        f"<p>Trials of each method: {len(settings['seeds'])}. Tables give the mean, its 95% confidence interval, and "
+        f"the p-value of a t-test against {escape(results.methods[0])}, paired by seed and not corrected for the number "
+        "of tests. Bands are one standard deviation. Above layer 1 each method reconstructs its own features, so "
+        "compare only the whole stack's error there. Memory is the peak of the process that ran the trial.</p>",
+    ]
+    for heading, chosen in groups.items():
+        if chosen:
+            table = readable_summary(results, chosen, with_tests=heading != "Cost").rename_axis(index=None)
+            parts.append(f"<h2>{heading}</h2><div>{table.to_html(border=0, escape=True)}</div>")
+    for name, caption, figure in study_figures(results):
+        save_figure(figure, folder / f"{name}.png")
+        picture = base64.b64encode((folder / f"{name}.png").read_bytes()).decode()
+        parts.append(f'<h2>{escape(caption)}</h2><img alt="{escape(caption)}" src="data:image/png;base64,{picture}">')
+    described = escape(json.dumps(settings, indent=1))
+    parts.append(
+        f"<h2>To run it again</h2><details><summary>Settings, seeds and versions</summary><pre>{described}</pre></details>"
+    )
+    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{escape(settings["title"])}</title>'
+    page = f'<!doctype html>\n<html lang="en"><head>{head}<style>{_STYLE}</style></head><body>{"".join(parts)}</body></html>'
+    write_atomically(folder / "report.html", page.encode())

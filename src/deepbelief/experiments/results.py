@@ -1,0 +1,74 @@
+"""A study's trials as tidy tables, with their statistics."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from deepbelief.data.dataset import Dataset
+from deepbelief.experiments.trial import Trial
+
+
+@dataclass
+class Results:
+    settings: dict[str, Any]
+    raw_trials: list[Trial]
+    held_out: Dataset
+
+    @property
+    def methods(self) -> list[str]:
+        return list(self.settings["methods"])
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """One row for each method and seed, with its final figures."""
+        return pd.DataFrame({"method": t["method"], "seed": t["seed"]} | t["figures"] for t in self.raw_trials)
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """One row for each epoch of each trial."""
+        return pd.DataFrame(
+            {"method": t["method"], "seed": t["seed"]} | r for t in self.raw_trials for r in t["history"]
+        )
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """Each metric's mean and 95% interval, and the p-value of a t-test, paired by seed, against the first method."""
+        rows = []
+        for metric in self.trials.columns[2:]:
+            table = self.trials.pivot(index="seed", columns="method", values=metric)
+            for method in self.methods:
+                values = table[method].dropna()
+                if len(values):
+                    half_width = stats.t.ppf(0.975, len(values) - 1) * values.sem() if len(values) > 1 else np.nan
+                    row = {"method": method, "metric": metric, "trials": len(values), "mean": values.mean()}
+                    spread = {"std": values.std(), "ci95": half_width}
+                    rows.append(row | spread | {"p_value": _paired_p(table[method], table[self.methods[0]])})
+        return pd.DataFrame(rows)
+
+    @property
+    def headline_metrics(self) -> list[str]:
+        wanted = (
+            "mean_field_test_layer_1",
+            "stack_test",
+            "test_error",
+            "test_rmse",
+            "pretrain_seconds",
+            "finetune_seconds",
+        )
+        return [metric for metric in wanted if metric in self.trials]
+
+    def pictures(self, kind: str) -> dict[str, np.ndarray]:
+        """From each method's first trial."""
+        return {t["method"]: np.array(t["pictures"][kind]) for t in self.raw_trials if kind in t["pictures"]}
+
+
+def _paired_p(values: pd.Series, reference: pd.Series) -> float:
+    if len(values) < 2 or not (values - reference).fillna(0).any():
+        return np.nan
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # identical differences
+        return float(stats.ttest_rel(values, reference).pvalue)

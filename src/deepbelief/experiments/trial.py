@@ -1,0 +1,119 @@
+"""One trial: fit one estimator with one seed, and measure it as it goes."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+from sklearn.base import clone
+
+from deepbelief.core.rows import fixed_sample
+from deepbelief.data.dataset import Dataset
+from deepbelief.experiments.quality import quality
+
+Trial = dict[str, Any]  # plain JSON data
+_CURVE_ROWS, _PICTURES = 2000, 24
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    """The thread count decides the order of sums, so a study fixes it to get the same results from any worker."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def _memory_samples() -> Iterator[list[int]]:
+    process, is_done = psutil.Process(), threading.Event()
+    samples = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not is_done.wait(0.05):
+            samples.append(process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield samples
+    finally:
+        is_done.set()
+
+
+class _Observer:
+    """Curves are measured on up to 2,000 training and held-out rows, and final figures on all held-out rows."""
+
+    def __init__(self, data: Dataset, held_out: Dataset) -> None:
+        self.data, self.held_out, self.stack = data, held_out, None
+        self.samples = {name: part.rows(fixed_sample(len(part), _CURVE_ROWS)) for name, part in self.parts.items()}
+
+    @property
+    def parts(self) -> dict[str, Dataset]:
+        return {"train": self.data, "test": self.held_out}
+
+    def __call__(self, stage: str, model: Any) -> dict[str, float]:
+        if stage != "pretrain":
+            parts = self.parts if stage == "member" else {"train": self.samples["train"], "test": self.held_out}
+            return _prediction_errors(model, parts)
+        self.stack = model
+        figures = {"stack_test": float(model.reconstruction_error(self.samples["test"].X).mean())}
+        for name, part in self.samples.items():
+            figures[f"mean_field_{name}"] = float(model.layer_errors(part.X)[-1])
+            figures[f"sampled_{name}"] = float(model.layer_errors(part.X, sampled=True)[-1])
+        return figures
+
+    def stack_figures(self) -> dict[str, float]:
+        if self.stack is None:
+            return {}
+        figures = {"stack_test": float(self.stack.reconstruction_error(self.held_out.X).mean())}
+        for kind in ("mean_field", "sampled"):
+            for number, error in enumerate(self.stack.layer_errors(self.held_out.X, sampled=kind == "sampled"), 1):
+                figures[f"{kind}_test_layer_{number}"] = float(error)
+        return figures
+
+    def pictures(self) -> dict[str, list]:
+        if self.stack is None or self.data.image_shape is None:
+            return {}
+        images = {
+            "filters": self.stack.layers_[0].weights.T[:_PICTURES, : self.data.X.shape[1]].cpu().numpy(),
+            "reconstructions": self.stack.reconstruct(self.held_out.X[:_PICTURES]),
+        }
+        return {name: rows.astype(float).round(4).tolist() for name, rows in images.items()}
+
+
+def _prediction_errors(model: Any, parts: dict[str, Dataset]) -> dict[str, float]:
+    metric = "error" if hasattr(model, "classes_") else "rmse"
+    return {f"{name}_{metric}": quality(model, part)[metric] for name, part in parts.items()}
+
+
+def run_trial(method: str, template: Any, seed: int, data: Dataset, n_threads: int, keeps_pictures: bool) -> Trial:
+    assert data.test is not None
+    observer, model = _Observer(data, data.test), clone(template).set_params(random_state=seed)
+    with _threads(n_threads), _memory_samples() as memory:
+        model.fit(data.X, data.y, monitor=observer)
+        figures = observer.stack_figures()
+        if hasattr(model, "predict"):
+            figures |= _prediction_errors(model, observer.parts)
+            start = time.perf_counter()
+            model.predict(data.test.X)
+            figures["predict_seconds"] = time.perf_counter() - start
+        pictures = observer.pictures() if keeps_pictures else {}
+    if keeps_pictures and hasattr(model, "sample_weights_"):
+        heaviest = np.argsort(-model.sample_weights_[-1], kind="stable")[:_PICTURES]
+        pictures["row_weights"] = (model.sample_weights_[:, heaviest] * len(data)).tolist()
+    records = model.history_
+    stage_ends = [
+        r
+        for r, following in zip(records, [*records[1:], None], strict=False)
+        if not following or following["epoch"] == 1
+    ]
+    figures["pretrain_seconds"] = sum(r["seconds"] for r in stage_ends if r["stage"] == "pretrain")
+    figures["finetune_seconds"] = sum(r["seconds"] for r in stage_ends if r["stage"] != "pretrain")
+    figures["peak_memory_mb"] = max(memory) / 1e6
+    return {"method": method, "seed": seed, "figures": figures, "history": records, "pictures": pictures}

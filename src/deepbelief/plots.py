@@ -1,0 +1,114 @@
+"""Pictures of a fitted model. Each function draws on the given Matplotlib axis, or on a new figure, and returns it."""
+
+import io
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from deepbelief.estimators.networks import network_of
+from deepbelief.files import PathLike, write_atomically
+
+
+def as_text(label: object) -> str:
+    """Keep Matplotlib from reading a label as mathematics, or as one to leave out of a legend."""
+    return str(label).replace("$", r"\$").replace("_", " ")
+
+
+def _axis(ax: Axes | None) -> Axes:
+    return ax or Figure(figsize=(6, 4.5), layout="constrained").subplots()
+
+
+def save_figure(figure: Any, path: PathLike) -> None:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=Path(path).suffix.lstrip(".").lower() or "png", dpi=110, bbox_inches="tight")
+    write_atomically(path, buffer.getvalue())
+
+
+def image_shape(model: Any) -> tuple[int, ...]:
+    """The shape of the training images if it is known, and else a square."""
+    side = math.isqrt(model.n_features_in_)
+    shape = getattr(model, "source_", {}).get("image_shape") or (side, side)
+    if math.prod(shape) != model.n_features_in_ or model.schema_.categories:
+        raise ValueError(f"The model's {model.n_features_in_} columns do not form an image.")
+    return shape
+
+
+def plot_images(
+    rows: np.ndarray, shape: tuple[int, ...], ax: Axes | None = None, n_columns: int | None = None, signed: bool = False
+) -> Axes:
+    """A grid of images. `signed` gives each its own scale about zero, as weights need."""
+    images = np.asarray(rows, float).reshape(len(rows), *shape[:2], -1).mean(-1)
+    if signed:
+        images /= np.abs(images).max((1, 2), keepdims=True).clip(1e-12)
+    n_columns = n_columns or math.ceil(math.sqrt(len(images)))
+    tiles = np.pad(images, ((0, -len(images) % n_columns), (0, 1), (0, 1)), constant_values=np.nan)
+    grid = tiles.reshape(-1, n_columns, *tiles.shape[1:]).swapaxes(1, 2).reshape(-1, n_columns * tiles.shape[2])
+    ax = _axis(ax)
+    style: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -1, "vmax": 1} if signed else {"cmap": "gray"}
+    ax.imshow(grid[:-1, :-1], interpolation="nearest", **style)
+    ax.set_axis_off()
+    return ax
+
+
+def plot_filters(model: Any, ax: Axes | None = None, n_filters: int = 64, shape: tuple[int, ...] | None = None) -> Axes:
+    """The first layer's weights: as images if the input is one, and else as a heat map."""
+    weights = network_of(model).weights[0].T[:n_filters].numpy()
+    try:
+        return plot_images(weights[:, : model.n_features_in_], shape or image_shape(model), ax, signed=True)
+    except ValueError:
+        ax, limit = _axis(ax), np.abs(weights).max()
+        ax.imshow(weights, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest")
+        ax.set(xlabel="input", ylabel="hidden unit")
+        return ax
+
+
+def plot_reconstructions(model: Any, X: Any, ax: Axes | None = None, shape: tuple[int, ...] | None = None) -> Axes:
+    """Up to 12 rows, above their reconstructions."""
+    both = np.vstack([X[:12], model.reconstruct(X[:12])])
+    return plot_images(both, shape or image_shape(model), ax, n_columns=len(both) // 2)
+
+
+def plot_samples(model: Any, ax: Axes | None = None, n_samples: int = 64, shape: tuple[int, ...] | None = None) -> Axes:
+    return plot_images(model.sample(n_samples, as_means=True), shape or image_shape(model), ax)
+
+
+def plot_history(model: Any, ax: Axes | None = None) -> Axes:
+    """Each stage's reconstruction error or loss, one stage after another."""
+    ax, history = _axis(ax), pd.DataFrame(model.history_)
+    if history.empty:
+        return ax
+    keys = [name for name in ("stage", "layer", "member") if name in history]
+    for key, stage in history.groupby(keys, sort=False, dropna=False):
+        name = " ".join(part if isinstance(part, str) else str(int(part)) for part in key if pd.notna(part))
+        metric = "loss" if "loss" in stage and stage["loss"].notna().any() else "reconstruction_error"
+        ax.plot(stage.index + 1, stage[metric], marker=".", label=as_text(name))
+    ax.set(xlabel="epoch, over all stages", ylabel="reconstruction error or loss", yscale="log")
+    ax.legend(fontsize="small")
+    return ax
+
+
+def plot_row_weights(model: Any, ax: Axes | None = None) -> Axes:
+    """How a committee's heaviest rows gained their weight."""
+    weights = model.sample_weights_
+    return plot_weight_paths(weights[:, np.argsort(-weights[-1])[:24]] * weights.shape[1], _axis(ax))
+
+
+def plot_weight_paths(weights: np.ndarray, ax: Axes) -> Axes:
+    ax.plot(np.arange(1, len(weights) + 1), weights, color="C0", alpha=0.4)
+    ax.set(xlabel="member", ylabel="row weight (1 is the mean)", yscale="log")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return ax
+
+
+def overview(model: Any) -> Figure:
+    figure = Figure(figsize=(11, 4.8), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    plot_history(model, left).set_title("History")
+    plot_filters(model, right).set_title("First-layer weights")
+    return figure

@@ -1,0 +1,1 @@
+"""Model files, and export to other runtimes."""

@@ -1,0 +1,47 @@
+"""Small models of every kind. Run this file once for each new format version; it never replaces an old one."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from deepbelief import DBN, RBM, BoostedDBNClassifier, DBNAutoencoder, DBNClassifier, DBNRegressor, save
+from deepbelief.storage.model_file import FORMAT_VERSION
+from deepbelief.trainers import CMAES, ES, GA, PCD, Fitness, Gradient
+
+
+def table_and_targets():
+    n = np.arange(150)
+    table = pd.DataFrame(
+        {"x": np.sin(n) * 100, "gappy": np.where(n % 7, np.cos(n * 3), np.nan), "kind": list("abc") * 50}
+    )
+    return table, np.where(table["x"] > 0, "up", "down"), np.column_stack([table["x"] ** 3, n])
+
+
+def outputs(model):
+    method = next(name for name in ("predict_proba", "predict", "transform") if hasattr(model, name))
+    return getattr(model, method)(table_and_targets()[0][:12])
+
+
+X, LABELS, VALUES = table_and_targets()
+SHORT = {"hidden_layer_sizes": (5, 3), "pretrain_epochs": 1, "random_state": 0}
+TUNED = SHORT | {"finetune_epochs": 5}
+MODELS = {
+    "rbm": lambda: RBM(3, n_iter=2, trainer=ES(fitness=Fitness(corruption=0.1)), random_state=0).fit(X),
+    "dbn": lambda: DBN(trainer=[PCD(), "cd"], updown_epochs=1, use_labels=True, **SHORT).fit(X, LABELS),
+    "autoencoder": lambda: DBNAutoencoder(trainer=Gradient(), **TUNED).fit(X),
+    "classifier": lambda: DBNClassifier(class_weight={"up": 2.0}, **TUNED).fit(X, LABELS),
+    "regressor": lambda: DBNRegressor(trainer=[CMAES(), GA()], **TUNED).fit(X, VALUES),
+    "boosted": lambda: BoostedDBNClassifier(n_estimators=2, sharing="frozen", algorithm="paper", **TUNED).fit(
+        X, LABELS
+    ),
+}
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / "stored" / f"v{FORMAT_VERSION}"
+    folder.mkdir(parents=True)
+    models = {name: fit() for name, fit in MODELS.items()}
+    for name, model in models.items():
+        save(model, folder / f"{name}.safetensors")
+    (folder / "outputs.json").write_text(json.dumps({name: outputs(model).tolist() for name, model in models.items()}))
