@@ -1,3 +1,6 @@
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +10,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from deepbelief.core.fitness import Fitness
-from deepbelief.core.linalg import outer_sum, product
+from deepbelief.core.linalg import outer_sum, product, threads_for
 from deepbelief.core.losses import LOGISTIC, SOFTMAX, SQUARED
 from deepbelief.core.network import Network
 from deepbelief.core.noise import Noise
@@ -73,7 +76,7 @@ def test_a_population_scores_as_its_individuals_do():
 )
 def test_backpropagation_matches_autograd(loss, oracle, dropout):
     noise, widths = Noise(0), [5, 6, 7, 4, 3]
-    weights = [noise.normal(shape) for shape in zip(widths, widths[1:], strict=False)]
+    weights = [noise.normal(shape) for shape in itertools.pairwise(widths)]
     network = Network(weights, [noise.normal((n,)) for n in widths[1:]], ["relu", "bernoulli", "linear", "linear"])
     rows, targets = noise.normal((9, 5)), noise.normal((9, 3)).softmax(1)
     masks = network.dropout_masks(9, dropout, noise)
@@ -106,3 +109,11 @@ def test_an_epoch_visits_each_row_once(n_rows, batch_size):
     seen = [batch for (batch,) in batches([joined], order, batch_size)]
     assert all(len(batch) == batch_size for batch in seen[:-1])
     np.testing.assert_array_equal(torch.cat(seen)[:, 0], order)
+
+
+def test_the_thread_limit_is_private_and_put_back():
+    before = torch.get_num_threads()
+    with threads_for(1), ThreadPoolExecutor(1) as pool:
+        assert torch.get_num_threads() == 1
+        assert pool.submit(torch.get_num_threads).result() == before
+    assert torch.get_num_threads() == before

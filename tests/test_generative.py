@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from conftest import all_states, frequencies, joint_table, tiny_layer
 from scipy.special import logsumexp
+from sklearn.datasets import load_wine
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -116,3 +117,19 @@ def test_the_autoencoder_beats_pca(digits):
     errors = ((model.inverse_transform(model.transform(test)) - test) ** 2).sum(1)
     np.testing.assert_allclose(model.reconstruction_error(test), errors, rtol=1e-4)
     assert errors.mean() < 0.75 * ((pca.inverse_transform(pca.transform(test)) - test) ** 2).sum(1).mean()
+
+
+@pytest.mark.parametrize("n_hidden", [64, 256, 2000])
+def test_imputation_stays_near_the_data_at_any_width(n_hidden):
+    X = load_wine().data
+    is_hidden = np.random.default_rng(0).random(X.shape) < 0.2
+    gappy = np.where(is_hidden, np.nan, X)
+    errors = (RBM(n_hidden, random_state=0).fit(gappy).impute(gappy) - X) / X.std(0)
+    assert np.sqrt(np.mean(errors[is_hidden] ** 2)) < 0.9  # the mean scores 1
+
+
+def test_a_cluster_of_anomalies_in_the_training_rows_is_found():
+    rng = np.random.default_rng(0)
+    is_anomaly = np.arange(2000) < 120
+    X = np.where(is_anomaly[:, None], rng.normal(4, 0.1, (2000, 6)), rng.normal(size=(2000, 6)))
+    assert roc_auc_score(is_anomaly, RBM(random_state=0).fit(X).anomaly_score(X)) > 0.98

@@ -46,7 +46,8 @@ def parse_numbers(column: pd.Series, decimal: str | None = None, required: bool 
     counts = np.bincount(codes[codes >= 0], minlength=len(text))
     n_strays, n_filled = counts[is_stray].sum(), counts[is_filled].sum()
     if n_strays:
-        found = f"Column {column.name!r} holds numbers, but {n_strays} of its cells do not, such as {text[is_stray].iloc[0]!r}"
+        example = text[is_stray].iloc[0]
+        found = f"Column {column.name!r} holds numbers, but {n_strays} of its cells do not, such as {example!r}"
         if n_strays <= _MOST_STRAYS * n_filled:
             warnings.warn(f"{found}; they count as missing.", stacklevel=2)
         elif required:

@@ -23,8 +23,8 @@ def compare(
     source: str, reading: Reading, shrink: int | None, layers: str | None, folder: Path, **options: Any
 ) -> None:
     data = load_dataset(source, reading)
-    sizes = {"hidden_layer_sizes": parse_layers(layers)} if layers else {}
-    _show(comparison.compare(data.shrunk(shrink) if shrink else data, folder=folder, **sizes, **options), folder)
+    options |= {"hidden_layer_sizes": parse_layers(layers)} if layers else {}
+    _show(comparison.compare(data.shrunk(shrink) if shrink else data, folder=folder, **options), folder)
 
 
 def reproduce(

@@ -178,4 +178,4 @@ def _task(model: Any, data: Dataset) -> str:
     of = f" of {data.target!r}" if data.target else ""
     if data.is_regression:
         return f"regression{of} (--task overrides)"
-    return f"classification{of} into {pd.Series(np.ravel(data.y)).nunique()} classes (--task overrides)"
+    return f"classification{of} into {pd.Series(np.asarray(data.y).ravel()).nunique()} classes (--task overrides)"

@@ -32,6 +32,11 @@ class Layer(Stateful):
         return self.weights.shape[-1]
 
     @property
+    def quantises(self) -> bool:
+        """Whether binary hidden units stand for real values."""
+        return self.visible_units == "gaussian" and self.hidden_units == "bernoulli"
+
+    @property
     def parameters(self) -> list[Tensor]:
         return [self.weights, self.visible_bias, self.hidden_bias]
 
@@ -126,7 +131,7 @@ def complete(round_trip: Callable[[Tensor], Tensor], visible: Tensor, gaps: Tens
 
 def up_through(layers: list[Layer], visible: Tensor) -> Tensor:
     for layer in layers:
-        visible = layer.up(visible)
+        visible = UNITS[layer.hidden_units].output_(layer.hidden_input(visible))
     return visible
 
 

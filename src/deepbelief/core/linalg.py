@@ -1,12 +1,31 @@
 """Matrix products, each sent to the fastest kernel that PyTorch ships for its size."""
 
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 # torch.mm calls MKL, which on AMD processors runs at half the speed of the oneDNN kernels in the same wheel.
 # oneDNN costs about 10 microseconds more a call, so small products stay with torch.mm.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 _ONEDNN_MIN_MULTIPLIES = 1_500_000
+_THREADED_MIN_MULTIPLIES = 7_000_000
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
+
+
+def threads_for(multiplies: float) -> AbstractContextManager:
+    """A context for a loop of products of this size. Small ones lose more by moving between cores than they gain.
+
+    OpenMP's limit belongs to the calling thread alone, and is put back on leaving.
+    """
+    torch.get_num_threads()  # PyTorch sets a thread's limit at its first use, which must not come inside
+    return _openmp().limit(limits=1) if multiplies < _THREADED_MIN_MULTIPLIES else nullcontext()
 
 
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:

@@ -78,7 +78,7 @@ class Network(Stateful):
 
     def __call__(self, rows: Tensor) -> Tensor:
         for weights, bias, units in zip(self.weights, self.biases, self.units, strict=True):
-            rows = UNITS[units].mean_(product(rows, weights, bias))
+            rows = UNITS[units].output_(product(rows, weights, bias))
         return rows
 
     def dropout_masks(self, n_rows: int, dropout: float, noise: Noise) -> list[Tensor]:

@@ -1,8 +1,10 @@
 """Snapshots of a running algorithm, for checkpoints."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,7 +22,7 @@ def _leaves(holder: Any, prefix: str) -> Iterator[tuple[str, Any, Any]]:
         value = slots[key]
         if isinstance(value, Stateful | list):
             yield from _leaves(value, f"{prefix}{key}.")
-        elif isinstance(value, Tensor | torch.Generator | int | float):
+        elif isinstance(value, Tensor | torch.Generator | np.random.Generator | int | float):
             yield f"{prefix}{key}", slots, key
 
 
@@ -31,6 +33,8 @@ def snapshot(holder: Stateful) -> dict[str, Tensor]:
         value = slots[key]
         if isinstance(value, torch.Generator):
             state[name] = value.get_state()
+        elif isinstance(value, np.random.Generator):
+            state[name] = torch.tensor(list(json.dumps(value.bit_generator.state, default=np.ndarray.tolist).encode()))
         elif isinstance(value, Tensor):
             state[name] = value.to("cpu", copy=True, memory_format=torch.contiguous_format)
         else:
@@ -44,6 +48,8 @@ def restore(holder: Stateful, state: dict[str, Tensor]) -> None:
         value, saved = slots[key], state[name]
         if isinstance(value, torch.Generator):
             value.set_state(saved)
+        elif isinstance(value, np.random.Generator):
+            value.bit_generator.state = json.loads(bytes(saved.tolist()))
         elif not isinstance(value, Tensor):
             slots[key] = saved.item()
         elif value.shape == saved.shape:

@@ -16,6 +16,10 @@ class Units(ABC):
     def mean_(self, inputs: Tensor) -> Tensor:
         """The mean-field activation."""
 
+    def output_(self, inputs: Tensor) -> Tensor:
+        """The same for a result that users see: not even its rounding depends on a row's place in the batch."""
+        return self.mean_(inputs)
+
     @abstractmethod
     def mean_and_sample_(self, inputs: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         """The activation, and a state drawn around it."""
@@ -32,6 +36,9 @@ class Units(ABC):
 class Bernoulli(Units):
     def mean_(self, inputs: Tensor) -> Tensor:
         return inputs.sigmoid_()
+
+    def output_(self, inputs: Tensor) -> Tensor:
+        return inputs.neg_().exp_().add_(1).reciprocal_()  # `sigmoid` rounds a tensor's last entries differently
 
     def mean_and_sample_(self, inputs: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         means = inputs.sigmoid_()

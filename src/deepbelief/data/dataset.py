@@ -57,7 +57,7 @@ class Dataset:
         """Hold out a share of each class. A class with one row stays in training."""
         order = np.random.default_rng(seed).permutation(len(self))
         is_classification = self.y is not None and not self.is_regression
-        groups = pd.factorize(np.ravel(self.y))[0] if is_classification else np.zeros(len(self))
+        groups = pd.factorize(np.asarray(self.y).ravel())[0] if is_classification else np.zeros(len(self))
         by_group = pd.Series(order).groupby(groups[order])
         sizes = by_group.transform("size")
         is_test = (by_group.cumcount() < np.minimum(np.round(test_share * sizes), sizes - 1)).to_numpy()

@@ -94,4 +94,5 @@ class DBNAutoencoder(Transformer):
             examples = Examples(rows, rows, Rows.of(torch.ones(len(rows), 1, device=run.device)))
             finetune(logits, examples, tuning, run, observer=lambda: monitor("finetune", self) if monitor else {})
             self.network_ = self.network_.to("cpu")
+            self._learn_typical(rows)
         return self

@@ -90,7 +90,7 @@ class Estimator(BaseEstimator):
         return tags
 
     def set_params(self, **params: Any) -> Self:
-        """As in scikit-learn, and `trainer__k` also reaches a trainer given by name. Shared trainers stay as they are."""
+        """As in scikit-learn, and `trainer__k` also reaches a trainer given by name. A shared trainer is copied."""
         if any(name.startswith("trainer__") for name in params):
             params["trainer"] = copy.copy(as_trainer(params.get("trainer", self.trainer)))
         return super().set_params(**params)
@@ -135,7 +135,7 @@ class Estimator(BaseEstimator):
         table = _as_table(X, has_categories=not reset and bool(self.schema_.categories))
         if table is None:
             if reset:
-                self.schema_ = Schema({})
+                self.schema_: Schema = Schema({})
             return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
         validate_data(self, table, reset=reset, skip_check_array=True)
         if table.empty:
@@ -201,9 +201,7 @@ class Estimator(BaseEstimator):
         return plans
 
     def _visible_noise(self) -> float:
-        import os
-
-        return float(os.environ.get("VN", 1.0))
+        return 0.5
 
 
 def layer_sizes(sizes: Any) -> list[int]:

@@ -33,10 +33,10 @@ class BoostedDBNClassifier(Classifier):
         head alone if there is one hidden layer). "warm": each member starts from the last and tunes every layer.
         "none": each member is a DBN of its own.
     algorithm : {"margin", "paper", "uniform"}
-        "margin" stresses the rows that the committee is unsure of, and gives members equal votes. "paper" is
-        Eqs. 4 to 6 of Duan and Srihari. "uniform" is the control that never reweights.
+        "margin" stresses the rows that the committee is unsure of, and gives later members larger votes. "paper"
+        is Eqs. 4 to 6 of Duan and Srihari. "uniform" is the control: "margin" without the reweighting.
     resample : bool
-        Draw each member's rows with replacement by their weights, in place of weighting the loss.
+        Draw each later member's rows by their weights, so that its steps go to the hard rows. False weights the loss.
     voting : {"soft", "hard"}
         Average the members' probabilities, or their decisions as in Eq. 7.
 
@@ -61,7 +61,7 @@ class BoostedDBNClassifier(Classifier):
     n_estimators: int = 6
     sharing: str = "warm"
     algorithm: str = "margin"
-    resample: bool = False
+    resample: bool = True
     voting: str = "soft"
 
     _parameter_constraints = Classifier._parameter_constraints | {

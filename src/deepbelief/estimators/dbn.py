@@ -62,7 +62,7 @@ class DBN(Generative):
         """A view of layers that another estimator is training, which reads input as that one does."""
         view = cls([layer.n_hidden for layer in layers], device=source.device)
         shared = ("schema_", "encoder_", "n_features_in_", "feature_names_in_")
-        vars(view).update({name: value for name, value in vars(source).items() if name in shared}, layers_=layers)
+        view.__dict__.update({name: value for name, value in vars(source).items() if name in shared}, layers_=layers)
         return view
 
     def _plans(self, n_rows: int) -> list[LayerPlan]:
@@ -99,6 +99,7 @@ class DBN(Generative):
             self._keep([*net.recognition, net.top.without_last(probe[:, n_features:].mean(0))], probe, run)
             if self.use_labels or self.updown_epochs:
                 self.belief_net_ = net.to("cpu")
+            self._learn_typical(sources[0])
         return self
 
     def _read_labels(self, X: Any, y: Any) -> np.ndarray:

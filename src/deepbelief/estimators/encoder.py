@@ -21,10 +21,10 @@ def dense_block(matrix: Matrix, index: Index) -> np.ndarray:
     return block.toarray() if scipy.sparse.issparse(block) else np.asarray(block)
 
 
-def check_magnitude(block: np.ndarray | Tensor) -> None:
+def check_magnitude(block: np.ndarray) -> None:
     too_large = abs(block) > _LARGEST_VALUE
     if too_large.any():
-        column = int(np.nonzero(np.asarray(too_large))[1][0])
+        column = int(np.nonzero(too_large)[1][0])
         raise ValueError(f"Input X contains infinity or a value above {_LARGEST_VALUE:g}, in numeric column {column}.")
 
 
@@ -75,11 +75,11 @@ class Encoder:
 
     def encode(self, block: np.ndarray) -> Tensor:
         is_narrow = block.itemsize < 4 or block.dtype == np.float32
-        cells = torch.from_numpy(np.require(block, np.float32 if is_narrow else np.float64, "CW"))
+        cells = torch.from_numpy(np.require(block, np.float32 if is_narrow else np.float64, ["C", "W"]))
         numbers = cells[:, self.numeric] if self.category_sizes else cells
         flags = numbers[:, self.flagged].isnan() if self.flagged.shape[0] else None
         if block.dtype.kind == "f" and not abs(numbers.sum().item()) < _LARGEST_VALUE:
-            check_magnitude(numbers.double())
+            check_magnitude(numbers.double().numpy())
             numbers = torch.where(numbers.isnan(), self.fill.to(numbers.dtype), numbers)
         parts = [self.scale(numbers)]
         for position, size in self.category_sizes.items():
@@ -121,7 +121,7 @@ class Encoder:
         """Each row's squared error in the user's units, over its known cells. Categories count as 0/1 columns."""
         numbers = self._unscale(reconstruction)
         known = torch.from_numpy(
-            np.require(block[:, self.numeric.numpy()] if self.category_sizes else block, None, "CW")
+            np.require(block[:, self.numeric.numpy()] if self.category_sizes else block, None, ["C", "W"])
         )
         errors = (numbers - known.to(numbers.dtype)).square_().nansum(1).double()
         if self.category_sizes:

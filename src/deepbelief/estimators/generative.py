@@ -134,6 +134,7 @@ class Generative(Transformer):
             self.layers_ = [layer.to("cpu", copy=True) for layer in layers]
             if restart or len(rows) >= 100:
                 self._keep(layers, up_through(layers[:-1], rows.probe()), stack.run)
+                self._learn_typical(rows)
         return self
 
     def layer_errors(self, X: Any, sampled: bool = False) -> np.ndarray:

@@ -25,11 +25,9 @@ def network_of(model: Any) -> Network:
 def as_sequential(network: Network) -> nn.Sequential:
     modules = nn.Sequential()
     for weights, bias, units in zip(network.weights, network.biases, network.units, strict=True):
-        linear = nn.Linear(*weights.shape, device="meta")  # so that PyTorch's global generator is not drawn from
-        linear.weight, linear.bias = (
-            nn.Parameter(weights.T.clone(memory_format=torch.contiguous_format)),
-            nn.Parameter(bias.clone()),
-        )
+        linear = nn.Linear(len(weights), len(bias), device="meta")  # so as not to draw from the global generator
+        linear.weight = nn.Parameter(weights.T.clone(memory_format=torch.contiguous_format))
+        linear.bias = nn.Parameter(bias.clone())
         modules.append(linear)
         if units in _ACTIVATIONS:
             modules.append(_ACTIVATIONS[units]())

@@ -86,7 +86,9 @@ class RBM(Generative):
         with self._fitting():
             matrix, run, plans, starts = self._begin(X)
             layers = self._pretrain(matrix, run, plans, starts, monitor)
-            self._keep(layers, self.encoder_.rows(matrix, run.device).probe(), run)
+            rows = self.encoder_.rows(matrix, run.device)
+            self._keep(layers, rows.probe(), run)
+            self._learn_typical(rows)
         return self
 
     @property

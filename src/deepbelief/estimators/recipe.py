@@ -38,8 +38,8 @@ def choose_recipe(
     n_rows, n_all, width = len(examples.inputs), len(examples.all_inputs), examples.inputs.width
     cells = n_all * width
     is_large = cells > 16e6
-    sizes = _WIDE[preset] if is_large else (256, 256) if cells > 9e4 else (128, 128)
-    sizes = tuple(min(size, max(_MOST_FIRST_LAYER_WEIGHTS // width, 64)) for size in sizes)
+    widths = _WIDE[preset] if is_large else (256, 256) if cells > 9e4 else (128, 128)
+    sizes = tuple(min(size, max(_MOST_FIRST_LAYER_WEIGHTS // width, 64)) for size in widths)
     batch_size = int(np.clip(2 ** round(math.log2(2 * math.sqrt(n_rows))), 32, 512 if n_rows > 200_000 else 256))
     batch_size = given.get("batch_size", 1000 if solver == "cg" else batch_size)
     steps = _LENGTHS[preset] * max(1000, 20 * math.sqrt(n_all))

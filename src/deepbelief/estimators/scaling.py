@@ -8,7 +8,6 @@ import torch
 from deepbelief.core.rows import fixed_sample
 from deepbelief.estimators.encoder import Encoder, Matrix, check_magnitude, dense_block
 
-
 _SAMPLE_CELLS = 2**21
 _MOST_RAMPS = 512
 
@@ -24,17 +23,19 @@ def learn_encoder(
     numeric = np.setdiff1d(np.arange(matrix.shape[1]), list(category_sizes))
     if not len(numeric) and not sum(category_sizes.values()):
         raise ValueError("X has no usable column: each one holds text that is different in nearly every row.")
-    low, high, mean, std, has_gaps = _column_statistics(matrix, numeric)
+    may_keep_values = visible_units == "bernoulli" or not supervised
+    needs_no_scale = may_keep_values and not category_sizes and matrix.min() >= 0 and matrix.max() <= 1  # nor has gaps
+    measured = matrix[fixed_sample(matrix.shape[0], 1000)] if needs_no_scale else matrix
+    low, high, mean, std, has_gaps = _column_statistics(measured, numeric)
     if has_gaps.size and not category_sizes and np.isnan(low).all():
         raise ValueError("Input X contains NaN in every cell.")
     low, high, mean, std = np.nan_to_num([low, high, mean, std])
     sample_rows = fixed_sample(matrix.shape[0], int(np.clip(_SAMPLE_CELLS // matrix.shape[1], 200, 10_000)))
-    sample = dense_block(matrix, sample_rows)[:, numeric].astype(np.float64)
+    keeps_values = may_keep_values and bool((low >= 0).all() and (high <= 1).all())
+    sample = dense_block(matrix, sample_rows[: 0 if keeps_values else None])[:, numeric].astype(np.float64)
     sample = np.where(np.isnan(sample), mean, sample)
 
-    is_unit_range = bool((low >= 0).all() and (high <= 1).all())
     is_intensity = _is_intensity(sample, low, high)
-    keeps_values = is_unit_range and (visible_units == "bernoulli" or not supervised)
     if visible_units == "auto":
         visible_units = "bernoulli" if keeps_values or is_intensity else "gaussian"
 

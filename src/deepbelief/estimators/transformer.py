@@ -13,6 +13,7 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from deepbelief.core.anomaly import Typical
 from deepbelief.core.layer import complete
 from deepbelief.core.rows import Rows
 from deepbelief.estimators.base import Estimator
@@ -92,9 +93,16 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, 
         return errors
 
     def anomaly_score(self, X: Any) -> np.ndarray:
-        """Higher for stranger rows: the squared reconstruction error on the scaled inputs."""
+        """Higher for stranger rows: about 0 for a typical one, and above 3 for few.
+
+        It is the larger of a row's reconstruction error and its distance from the bulk of the data, each in
+        interquartile ranges above the training rows' median.
+        """
         rows, round_trip = self._rows(X), self._round_trip()
-        return rows.collect(lambda inputs: (round_trip(inputs) - inputs).square_().sum(1), "cpu").double().numpy()
+        return rows.collect(lambda inputs: self.typical_.strangeness(inputs, round_trip(inputs))).double().numpy()
+
+    def _learn_typical(self, rows: Rows) -> None:
+        self.typical_ = Typical.of(rows.probe(500), self._round_trip())
 
     def _imputer(self) -> Mapping:
         return self._round_trip()

@@ -32,11 +32,11 @@ def _curves(ax: Axes, results: Results, records: pd.DataFrame, x: str, metric: s
         by_step = records[records["method"] == method].groupby("step")
         if by_step.ngroups:
             xs, mean, spread = by_step[x].mean(), by_step[metric].mean(), by_step[metric].std().fillna(0)
-            style = {"color": f"C{number % 10}", "linestyle": "-" if number < 10 else "--"}
-            ax.plot(xs, mean, label=as_text(method), marker="." if len(xs) < 12 else None, **style)
-            ax.fill_between(
-                xs, np.maximum(mean - spread, mean / 3), mean + spread, color=style["color"], alpha=0.2, lw=0
+            color, dashes = f"C{number % 10}", "-" if number < 10 else "--"
+            ax.plot(
+                xs, mean, label=as_text(method), marker="." if len(xs) < 12 else None, color=color, linestyle=dashes
             )
+            ax.fill_between(xs, np.maximum(mean - spread, mean / 3), mean + spread, color=color, alpha=0.2, lw=0)
     ax.set(xlabel="epoch" if x == "step" else x, xscale="log" if x == "seconds" else "linear")
     ax.grid(alpha=0.25)
     if x != "seconds":

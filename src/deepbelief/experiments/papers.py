@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import joblib
@@ -17,19 +18,24 @@ from deepbelief.optimizers.ask_tell import default_population
 from deepbelief.trainers import CD, CMAES, ES, GA
 
 # Binary units on pixels in [0, 1], and conjugate gradient with no regulariser.
-_CLASSIC = {"solver": "cg", "visible_units": "bernoulli"}
+_CLASSIC: dict[str, Any] = {"solver": "cg", "visible_units": "bernoulli"}
 _HINTON = CD(init_std=0.1)
 _QUICK_ROWS, _QUICK_EPOCHS = 3000, 2
 
 
 def _evolutionary(data: Dataset, longest: int) -> tuple[dict[str, Any], Dataset]:
     sizes = (49, 30, 30, 120)
-    populations = [default_population(v * h + v + h) for v, h in zip(sizes, sizes[1:], strict=False)]
+    populations = [default_population(v * h + v + h) for v, h in pairwise(sizes)]
     genetic = [
         GA(init_std=0.0, sigma=sigma, population_size=multiple * population)
         for sigma, multiple, population in zip((0.5, 0.1, 0.1), (15, 3, 3), populations, strict=True)
     ]
-    trainers = {"CD": _HINTON, "CMA-ES": CMAES(covariance="full", init_std=0.5, sigma=0.5), "GA": genetic, "ES": ES()}
+    trainers: dict[str, Any] = {
+        "CD": _HINTON,
+        "CMA-ES": CMAES(covariance="full", init_std=0.5, sigma=0.5),
+        "GA": genetic,
+        "ES": ES(),
+    }
     network = partial(DBNClassifier, sizes[1:], finetune_epochs=min(20, longest), **_CLASSIC)
     methods = {name: network(trainer=t, pretrain_epochs=min(50, longest)) for name, t in trainers.items()}
     return methods | {"no pre-training": network(trainer=_HINTON, pretrain_epochs=0)}, data.shrunk(7)
@@ -57,7 +63,11 @@ def _pseudo_boost(data: Dataset, longest: int) -> tuple[dict[str, Any], Dataset]
 
 
 def _hinton(data: Dataset, longest: int) -> tuple[dict[str, Any], Dataset]:
-    epochs = {"pretrain_epochs": min(50, longest), "head_epochs": min(5, longest), "finetune_epochs": min(195, longest)}
+    epochs: dict[str, Any] = {
+        "pretrain_epochs": min(50, longest),
+        "head_epochs": min(5, longest),
+        "finetune_epochs": min(195, longest),
+    }
     return {"784-500-500-2000-10": DBNClassifier((500, 500, 2000), trainer=_HINTON, **epochs, **_CLASSIC)}, data
 
 

@@ -13,7 +13,7 @@ def baseline_guess(data: Dataset) -> Any:
     """The mean target, or the commonest class."""
     if data.is_regression:
         return np.asarray(data.y, float).mean(0).tolist()
-    return pd.Series(np.ravel(data.y)).mode().tolist()[0]
+    return pd.Series(np.asarray(data.y).ravel()).mode().tolist()[0]
 
 
 def match_labels(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:

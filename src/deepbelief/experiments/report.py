@@ -42,6 +42,7 @@ def write_report(results: Results, folder: PathLike) -> None:
     folder, metrics, settings = Path(folder), list(results.trials.columns[2:]), results.settings
     for name, table in {"summary": results.summary, "trials": results.trials, "curves": results.curves}.items():
         write_table(table, folder / f"{name}.csv")
+    title = escape(settings["title"])
     groups = {
         "Prediction after fine-tuning": [m for m in metrics if m.startswith(("test", "train"))],
         "Mean-field reconstruction of held-out rows": [m for m in metrics if m.startswith(("stack", "mean_field"))],
@@ -49,11 +50,11 @@ def write_report(results: Results, folder: PathLike) -> None:
         "Cost": [m for m in metrics if m.endswith(("seconds", "mb"))],
     }
     parts = [
-        f"<h1>{escape(settings['title'])}</h1>",
+        f"<h1>{title}</h1>",
         f"<p>Trials of each method: {len(settings['seeds'])}. Tables give the mean, its 95% confidence interval, and "
-        f"the p-value of a t-test against {escape(results.methods[0])}, paired by seed and not corrected for the number "
-        "of tests. Bands are one standard deviation. Above layer 1 each method reconstructs its own features, so "
-        "compare only the whole stack's error there. Memory is the peak of the process that ran the trial.</p>",
+        f"the p-value of a t-test against {escape(results.methods[0])}, paired by seed and not corrected for the "
+        "number of tests. Bands are one standard deviation. Above layer 1 each method reconstructs its own features, "
+        "so compare only the whole stack's error there. Memory is the peak of the process that ran the trial.</p>",
     ]
     for heading, chosen in groups.items():
         if chosen:
@@ -64,9 +65,9 @@ def write_report(results: Results, folder: PathLike) -> None:
         picture = base64.b64encode((folder / f"{name}.png").read_bytes()).decode()
         parts.append(f'<h2>{escape(caption)}</h2><img alt="{escape(caption)}" src="data:image/png;base64,{picture}">')
     described = escape(json.dumps(settings, indent=1))
-    parts.append(
-        f"<h2>To run it again</h2><details><summary>Settings, seeds and versions</summary><pre>{described}</pre></details>"
-    )
-    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{escape(settings["title"])}</title>'
-    page = f'<!doctype html>\n<html lang="en"><head>{head}<style>{_STYLE}</style></head><body>{"".join(parts)}</body></html>'
+    parts.append("<h2>To run it again</h2>")
+    parts.append(f"<details><summary>Settings, seeds and versions</summary><pre>{described}</pre></details>")
+    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{title}</title>'
+    body = "".join(parts)
+    page = f'<!doctype html>\n<html lang="en"><head>{head}<style>{_STYLE}</style></head><body>{body}</body></html>'
     write_atomically(folder / "report.html", page.encode())

@@ -37,7 +37,7 @@ class Results:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """Each metric's mean and 95% interval, and the p-value of a t-test, paired by seed, against the first method."""
+        """Each metric's mean and 95% interval, and the p-value of a paired t-test against the first method."""
         rows = []
         for metric in self.trials.columns[2:]:
             table = self.trials.pivot(index="seed", columns="method", values=metric)

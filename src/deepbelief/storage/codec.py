@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import torch
 from sklearn.base import BaseEstimator
 from torch import Tensor
 
+from deepbelief.core.anomaly import Typical
 from deepbelief.core.belief_net import BeliefNet, Sketch
 from deepbelief.core.fitness import Fitness, squared_error
 from deepbelief.core.layer import Layer
@@ -38,9 +39,10 @@ class UnsavedCode:
 
 
 ESTIMATORS = (RBM, DBN, DBNClassifier, DBNRegressor, BoostedDBNClassifier, DBNAutoencoder)
-_RECORDS = (Layer, Network, BeliefNet, Sketch, Committee, Encoder, Schema, TargetScale, Recipe, Fitness, UnsavedCode)
+_PARTS = (Layer, Network, BeliefNet, Sketch, Typical, Committee, Encoder, Schema, TargetScale)
+_SETTINGS = (Recipe, Fitness, UnsavedCode, Evolution, *TRAINERS.values())
 # These names, and the names of the classes' fields, are part of the file format.
-_CLASSES = {kind.__name__: kind for kind in (*ESTIMATORS, *_RECORDS, *TRAINERS.values(), Evolution)}
+_CLASSES = {kind.__name__: kind for kind in (*ESTIMATORS, *_PARTS, *_SETTINGS)}
 
 
 def _is_fitted_attribute(name: str) -> bool:
@@ -89,7 +91,7 @@ def encode(value: Any, tensors: dict[str, Tensor]) -> Any:
             return {"function": "squared_error"}
         case _ if _CLASSES.get(type(value).__name__) is type(value):
             fitted = {name: item for name, item in vars(value).items() if _is_fitted_attribute(name)}
-            arguments = {field.name: getattr(value, field.name) for field in fields(value)}
+            arguments = {field.name: getattr(value, field.name) for field in fields(cast(Any, value))}
             return {"class": type(value).__name__, "arguments": named(arguments), "fitted": named(fitted)}
         case Trainer():
             return encode(Evolution(UnsavedCode(type(value).__name__)), tensors)

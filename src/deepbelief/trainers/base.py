@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
+import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, StrOptions
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from deepbelief.core.fitness import FITNESSES, Fitness, LossFunction
 from deepbelief.core.layer import Layer
+from deepbelief.core.linalg import product
 from deepbelief.core.noise import Noise
 from deepbelief.core.tempering import resting_input
 from deepbelief.training.loop import Learner, Run
@@ -40,7 +43,7 @@ class LayerLearner(Learner):
 
     def __init__(self, task: Task) -> None:
         self.layer, self.probe, self.team = task.layer, task.probe, task.run.team
-        self.error_limit = math.inf
+        self.n_weights, self.error_limit = self.layer.weights.numel(), math.inf
         self.error_limit = 1e4 * (self._error() + self.layer.n_visible)
 
     def _error(self) -> float:
@@ -96,13 +99,31 @@ class Trainer(BaseEstimator, ABC):
         if self.init_std is not None:
             weights.mul_(self.init_std)
             return layer
-        means, variance = probe.mean(0), float(probe.var(0, correction=0).sum())
+        variance = float(probe.var(0, correction=0).sum())
         # Hidden inputs get a spread of at most 1, and going up and down again does not amplify.
         gain = (1.0 if hidden_units == "bernoulli" else 0.5) * (2.0 if visible_units == "bernoulli" else 1.0)
         weights.mul_(min(1 / math.sqrt(variance + 1e-3), gain / math.sqrt(n_visible + n_hidden)))
-        layer.hidden_bias = -(means @ weights)
+        layer.hidden_bias = -(probe.mean(0) @ weights)
+        if layer.quantises and variance > 0:
+            _spread_over_rows(layer, probe, noise)
         layer.visible_bias = resting_input(visible_units, probe) - weights @ layer.up(probe).mean(0)
         return layer
+
+
+def _spread_over_rows(layer: Layer, probe: Tensor, noise: Noise) -> None:
+    """Point each hidden unit from one row to another, with its threshold at a third.
+
+    Binary units resolve real values only where their thresholds lie, and training is slow to move those.
+    """
+    first, second, third = probe[noise.integers(len(probe), (3, layer.n_hidden))]
+    directions, centred = normalize(layer.weights + (first - second).T, dim=0), probe - probe.mean(0)
+    torch.div(2 * directions, product(centred, directions).std(0, correction=0).clamp(min=1), out=layer.weights)
+    layer.hidden_bias = -(third * layer.weights.T).sum(1)
+    for _ in range(4):  # a round trip that amplifies much has fixed points far from the data
+        gain = (layer.down(layer.up(probe)) * centred).sum() / centred.square().sum()
+        shrink = (1.5 / gain.clamp(min=1.5)) ** 0.6
+        layer.weights.mul_(shrink)
+        layer.hidden_bias.mul_(shrink)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -42,8 +42,9 @@ class CD(Trainer):
         The momentum is `initial_momentum` for the first `initial_epochs` passes.
     weight_decay : float
         An L2 penalty on the weights, not on the biases.
-    centered : bool
+    centered : bool or "auto"
         Use the centred gradient (Montavon and Mueller 2012), which does not depend on how 0 and 1 are named.
+        "auto" does so for binary hidden units over Gaussian visible ones.
     sparsity_target : float or None
         The mean activity that hidden units are pulled to, with the strength `sparsity_cost`.
 
@@ -62,7 +63,7 @@ class CD(Trainer):
     initial_momentum: float = 0.5
     initial_epochs: int = 5
     weight_decay: float = 0.0002
-    centered: bool = False
+    centered: bool | str = "auto"
     sparsity_target: float | None = None
     sparsity_cost: float = 0.5
 
@@ -74,7 +75,7 @@ class CD(Trainer):
         "initial_momentum": [FRACTION],
         "initial_epochs": [COUNT_OR_ZERO],
         "weight_decay": [NON_NEGATIVE],
-        "centered": ["boolean"],
+        "centered": ["boolean", AUTO],
         "sparsity_target": [FRACTION, None],
         "sparsity_cost": [NON_NEGATIVE],
     }
@@ -100,7 +101,7 @@ class PCD(CD):
     solver: str = "adam"
     initial_epochs: int = 0
     weight_decay: float = 1e-5
-    centered: bool = True
+    centered: bool | str = True
     n_chains: int | None = None
     n_temperatures: int = 1
 
@@ -110,10 +111,11 @@ class PCD(CD):
         return PersistentLearner(self, task)
 
 
-def _automatic_rate(layer: Layer, uses_adam: bool, batch_size: int) -> float:
+def _automatic_rate(layer: Layer, uses_adam: bool, batch_size: int, is_persistent: bool) -> float:
     small_batch = min(batch_size / 100, 1.0) ** 0.5
     if uses_adam:
-        scale = (1.0 if layer.hidden_units == "bernoulli" else 0.5) * (1 if layer.visible_units == "bernoulli" else 0.5)
+        scale = 2.0 if layer.quantises else 0.5 ** (2 - [layer.visible_units, layer.hidden_units].count("bernoulli"))
+        scale *= 0.3 if is_persistent else 1.0  # the chains have to keep up with the weights
         return small_batch * scale * min(0.2 / (layer.n_visible + layer.n_hidden) ** 0.5, 0.03)
     return small_batch * (0.1 if layer.visible_units == layer.hidden_units == "bernoulli" else 0.001)
 
@@ -125,7 +127,7 @@ class ContrastiveLearner(LayerLearner):
         self.settings, self.noise = settings, task.run.noise(per_rank=True)
         is_binary = layer.visible_units == layer.hidden_units == "bernoulli"
         self.uses_adam = settings.solver == "adam" or (settings.solver == "auto" and not is_binary)
-        automatic = _automatic_rate(layer, self.uses_adam, task.batch_size)
+        automatic = _automatic_rate(layer, self.uses_adam, task.batch_size, isinstance(settings, PCD))
         self.rate = automatic if isinstance(settings.learning_rate, str) else settings.learning_rate
         self.optimizers = (
             [AdamW(layer.parameters)]
@@ -133,6 +135,7 @@ class ContrastiveLearner(LayerLearner):
             else [Momentum([layer.weights], settings.weight_decay), Momentum(layer.parameters[1:])]
         )
         self.evaluations_per_step = settings.k
+        self.is_centred = layer.quantises if settings.centered == "auto" else bool(settings.centered)
         self.visible_centre, self.hidden_centre = task.probe.mean(0), layer.up(task.probe).mean(0)
         self.row_weights = self._row_weights(0, 0)
 
@@ -154,11 +157,11 @@ class ContrastiveLearner(LayerLearner):
         visible, hidden = torch.cat([data, model]), torch.cat([data_hidden, layer.up(model)])
         if self.row_weights.shape[0] != visible.shape[0]:
             self.row_weights = self._row_weights(len(data), len(model))
-        if settings.centered or settings.sparsity_target is not None:
+        if self.is_centred or settings.sparsity_target is not None:
             self.hidden_centre.lerp_(self.team.average_([data_hidden.mean(0)])[0], 0.05)
         if settings.sparsity_target is not None:
             hidden[: len(data)].sub_(self.hidden_centre - settings.sparsity_target, alpha=settings.sparsity_cost)
-        if settings.centered:
+        if self.is_centred:
             visible.sub_(self.visible_centre)
             hidden.sub_(self.hidden_centre)
         hidden.mul_(self.row_weights.unsqueeze(1))
@@ -167,7 +170,7 @@ class ContrastiveLearner(LayerLearner):
     def step(self, batch: Sequence[Tensor], clock: Clock) -> None:
         settings = self.settings
         gradients = self.team.average_(self.gradients(self.team.part(batch[0])))
-        if settings.centered:
+        if self.is_centred:
             self.layer.shift_biases_(self.visible_centre, self.hidden_centre, 1)
         if self.uses_adam:
             gradients[0].add_(self.layer.weights, alpha=settings.weight_decay)
@@ -177,7 +180,7 @@ class ContrastiveLearner(LayerLearner):
             momentum = settings.initial_momentum if clock.epoch < settings.initial_epochs else settings.momentum
             self.optimizers[0].step(gradients[:1], self.rate, momentum, clock.share)
             self.optimizers[1].step(gradients[1:], self.rate, momentum, clock.share)
-        if settings.centered:
+        if self.is_centred:
             self.layer.shift_biases_(self.visible_centre, self.hidden_centre, -1)
 
 

@@ -1,5 +1,6 @@
 """Evolution of the flattened parameters by an ask/tell optimiser: one generation a batch."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -165,7 +166,7 @@ class PopulationLearner(LayerLearner):
     def __init__(self, optimizer: AskTell, fitness: Fitness, task: Task) -> None:
         super().__init__(task)
         self.optimizer, self.fitness, self.noise = optimizer, fitness, task.run.noise()
-        self.is_resumable = isinstance(optimizer, Stateful)
+        self.is_resumable, self.n_weights = isinstance(optimizer, Stateful), math.inf
         self.best_fitness = task.probe.new_zeros(())
 
     def score(self, candidates: Tensor, rows: Tensor) -> Tensor:

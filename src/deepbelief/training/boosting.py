@@ -12,11 +12,6 @@ from deepbelief.core.network import Network
 from deepbelief.core.rows import Rows
 from deepbelief.training.finetune import Examples, Tuning, finetune, for_features
 from deepbelief.training.loop import Run
-import os
-
-
-def K(n, d):
-    return float(os.environ.get(n, d))
 
 
 @dataclass(eq=False)
@@ -55,6 +50,11 @@ class Boosting:
     algorithm: str
     resample: bool
 
+    @property
+    def refines(self) -> bool:
+        """Later members have trained longer, so they take smaller steps and get larger votes."""
+        return self.sharing != "none" and self.algorithm != "paper"
+
 
 @dataclass(frozen=True)
 class Round:
@@ -84,9 +84,10 @@ def boost(
     committee, belief = Committee(network[:0], [], np.zeros(0)), np.zeros(n_rows)
     for index in range(plan.n_members):
         if index:
-            network = new_network() if plan.sharing == "none" else network.to(run.device, copy=True)
-        emphasised = _emphasised(examples, weights, plan.resample and index > 0, run)
-        finetune(network, emphasised, tuning, run, {"member": index + 1})
+            network = network.to(run.device, copy=True) if plan.sharing != "none" else new_network()
+        emphasised = _emphasised(examples, weights, plan, run, is_first=index == 0)
+        rate = tuning.learning_rate * (1 - 0.5 * plan.refines * index / plan.n_members)
+        finetune(network, emphasised, replace(tuning, learning_rate=rate), run, {"member": index + 1})
         if index == 0:
             tuning = replace(tuning, head_epochs=tuning.head_epochs if plan.sharing == "none" else 0)
         if index == 0 and plan.sharing == "frozen":
@@ -96,29 +97,32 @@ def boost(
 
         is_wrong = examples.inputs.collect(network, "cpu").argmax(1).numpy() != labels
         error = float(weights @ is_wrong)
-        alpha = member_weight(error, examples.targets.width, n_rows) if plan.algorithm == "paper" else 1.0
+        is_paper = plan.algorithm == "paper"
+        alpha = member_weight(error, examples.targets.width, n_rows) if is_paper else 1.0 + plan.refines * index
         committee = Committee(committee.shared, [*committee.members, network], np.append(committee.weights, alpha))
         yield Round(committee, weights, error)
 
-        if plan.algorithm == "paper":
+        if is_paper:
             weights = weights * np.exp(alpha * is_wrong) if alpha else given  # Eq. 4
         elif plan.algorithm == "margin" and index + 1 < plan.n_members:
             belief += (_noisy_belief(network, examples.inputs, labels, run) - belief) / (index + 1)
-            doubt = belief * (1 - belief)
-            weights = given * (1 - K("BW", 0.5) + K("BW", 0.5) * doubt / max(doubt.mean(), 0.01))
-            if K("BAG", 0):
-                weights = weights * np.random.default_rng(run.seed()).gamma(1 / K("BAG", 0), size=n_rows)
+            doubt = belief * (1 - belief)  # near zero also where the label is plainly wrong
+            stress = 0.7 if plan.refines else 0.3  # a new network has still to learn the easy rows
+            weights = given * (1 - stress + stress * doubt / max(doubt.mean(), 0.01))
         weights = weights / weights.sum()
 
 
-def _emphasised(examples: Examples, weights: np.ndarray, resample: bool, run: Run) -> Examples:
-    """The examples drawn with replacement by their weights, or else carrying them into the loss."""
-    n_rows = len(weights)
+def _emphasised(examples: Examples, weights: np.ndarray, plan: Boosting, run: Run, is_first: bool) -> Examples:
+    """The examples drawn by their weights, or else carrying them into the loss."""
+    n_rows, resample = len(weights), plan.resample and not is_first
     column = torch.tensor(np.ones(n_rows) if resample else weights * n_rows, dtype=torch.float32, device=run.device)
     examples = replace(examples, weights=Rows.of(column.unsqueeze(1)))
-    return (
-        examples.subset(np.random.default_rng(run.seed()).choice(n_rows, n_rows, p=weights)) if resample else examples
-    )
+    if not resample:
+        return examples
+    # The paper's draws are independent. Evenly spaced ones never miss a row of more than average weight.
+    random = np.random.default_rng(run.seed()).random
+    positions = random(n_rows) if plan.algorithm == "paper" else (np.arange(n_rows) + random()) / n_rows
+    return examples.subset(np.searchsorted(np.cumsum(weights)[:-1], positions, side="right"))
 
 
 def _noisy_belief(network: Network, inputs: Rows, labels: np.ndarray, run: Run) -> np.ndarray:
@@ -127,7 +131,5 @@ def _noisy_belief(network: Network, inputs: Rows, labels: np.ndarray, run: Run) 
     A network fits its own rows, so its plain predictions no longer show which of them are near a boundary.
     """
     noise = run.noise()
-    outputs = inputs.collect(
-        lambda rows: network.forward(rows, network.dropout_masks(len(rows), K("BD", 0.5), noise)).outputs
-    )
+    outputs = inputs.collect(lambda rows: network.forward(rows, network.dropout_masks(len(rows), 0.5, noise)).outputs)
     return outputs.softmax(1).cpu().numpy()[np.arange(len(labels)), labels]

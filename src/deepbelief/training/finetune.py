@@ -17,7 +17,6 @@ from deepbelief.optimizers.conjugate import conjugate_gradient
 from deepbelief.optimizers.descent import AdamW, one_cycle
 from deepbelief.training.loop import Budget, Clock, Learner, Record, Run
 
-
 _LINE_SEARCHES = 3
 
 
@@ -97,6 +96,7 @@ class Tuner(Learner):
         self.loss_sum, self.rows_seen = network.biases[0].new_zeros(()), 0
         self.best = network.to(run.device, copy=True) if self.validation else network
         self.best_loss, self.stale_epochs = math.inf, 0
+        self.n_weights = max(weights.numel() for weights in network.weights)
 
     def corrupt(self, inputs: Tensor) -> Tensor:
         if self.tuning.input_dropout:

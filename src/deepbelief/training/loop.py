@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from deepbelief.core.linalg import threads_for
 from deepbelief.core.noise import Noise
 from deepbelief.core.rows import Rows
 from deepbelief.core.state import Stateful, restore, snapshot
@@ -39,6 +40,7 @@ class Learner(ABC, Stateful):
     """One running algorithm."""
 
     evaluations_per_step = 1  # an evaluation is one network run on one batch
+    n_weights: float = math.inf  # that a step multiplies each row by, if that is its main work
     is_resumable = True  # False if part of the state is out of a snapshot's reach
     is_done = False  # set to stop before the budget is spent
 
@@ -131,7 +133,8 @@ class Run:
         with ProgressBar(title, self.verbose and self.team.rank == 0 and budget.epochs != 0) as bar:
             while not position.is_finished and budget.spent(position.epoch, position.evaluations, position.seconds) < 1:
                 order = np.random.default_rng([seed, position.epoch]).permutation(n_rows)
-                _run_epoch(learner, sources, order, batch_size, budget, position, bar)
+                with threads_for(batch_size * learner.n_weights):
+                    _run_epoch(learner, sources, order, batch_size, budget, position, bar)
                 figures = learner.end_epoch()
                 check_finite(figures, f"{title}, epoch {position.epoch}")
                 figures |= observe(figures) if observe else {}
