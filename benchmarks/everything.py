@@ -1,0 +1,124 @@
+"""Every public method and command, small and large, against its floor; and growth at ten times the rows."""
+
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from common import images, main, median_seconds, row, table, timed
+from torch.utils.flop_counter import FlopCounterMode
+
+from deepbelief import DBN, RBM, BoostedDBNClassifier, DBNAutoencoder, DBNClassifier, DBNRegressor, load, save
+from deepbelief.core.linalg import product
+
+CALL_SECONDS = 1e-4  # about what scikit-learn's input checks take
+
+
+def peak_flops():
+    square = torch.rand(2048, 2048)
+    return 2 * 2048**3 / median_seconds({"product": partial(product, square, square)}, 5)["product"]
+
+
+def flops(work):
+    def linear(rows, weights, *_, **__):
+        return 2 * rows[0] * weights.numel()
+
+    with FlopCounterMode(display=False, custom_mapping={torch.ops.mkldnn._linear_pointwise: linear}) as counter:
+        work()
+    return counter.get_total_flops()
+
+
+def calls(X, y, width):
+    """Each model's fit comes before its other methods."""
+    sizes, short = (width, width // 2), {"pretrain_epochs": 1, "random_state": 0}
+    tuned = short | {"finetune_epochs": 1}
+    fixed, numbers = tuned | {"weight_decay": 0.01}, pd.factorize(y)[0]
+    gappy = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
+    for trainer in "pcd", "es", "gradient", "cmaes", "ga":
+        rows = X[:500] if trainer in ("cmaes", "ga") else X
+        yield f"RBM.fit, {trainer}", partial(RBM(width, trainer=trainer, n_iter=1, batch_size=100).fit, rows)
+    models = RBM(width, n_iter=1), DBN(sizes, **short), DBNAutoencoder(sizes, **tuned), DBNRegressor(sizes, **fixed)
+    for model in *models, DBNClassifier(sizes, **fixed), BoostedDBNClassifier(sizes, **fixed):
+        arguments = {"fit": (X, numbers), "partial_fit": (X, numbers), "impute": (gappy[:2000],), "sample": (100,)}
+        by_row = "predict predict_proba transform reconstruct reconstruction_error anomaly_score score_samples gibbs"
+        for method, given in (arguments | dict.fromkeys(by_row.split(), (X,))).items():
+            if hasattr(model, method):
+                yield f"{type(model).__name__}.{method}", partial(getattr(model, method), *given)
+        if hasattr(model, "transform"):
+            yield f"{type(model).__name__}.inverse_transform", partial(model.inverse_transform, model.transform(X))
+        if hasattr(model, "log_likelihood"):
+            yield f"{type(model).__name__}.log_likelihood", partial(model.log_likelihood, X, n_steps=100)
+
+
+def methods():
+    """The floor is a method's matrix products at the machine's peak, plus 0.1 ms."""
+    peak, results, (X, _, y, _) = peak_flops(), [], table("vehicle", 0)
+    large = images("mnist").rows(slice(10_000))
+    for size, data in {"small": (X.to_numpy(float), y, 128), "large": (large.X, large.y, 500)}.items():
+        for name, work in calls(*data):
+            floor, seconds = flops(work) / peak + CALL_SECONDS, median_seconds({name: work})[name]
+            results.append((seconds / floor, name, size, 1000 * seconds, 1000 * floor))
+    row("times the floor", "method", "input", "ms", f"floor at {peak / 1e9:.0f} GFLOP/s")
+    for result in sorted(results, reverse=True):
+        row(*result)
+
+
+def _python(*arguments):
+    return subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True, text=True).stdout
+
+
+def commands():
+    """The floor is importing PyTorch, scikit-learn and pandas, and for `--help` starting Python."""
+    start_up, results = timed(partial(_python, "-c", "import torch, sklearn.base, pandas"))[1], []
+    row("--help", *median_seconds({"help": partial(_python, "-m", "deepbelief", "--help")}).values())
+    with tempfile.TemporaryDirectory() as folder:
+        data, model, rbm, out = (Path(folder) / name for name in ("data.csv", "model", "rbm", "out.csv"))
+        for name in "vehicle", "shuttle":
+            X, _, y, _ = table(name, 0)
+            X.mask(np.random.default_rng(0).random(X.shape) < 0.05).assign(target=y).to_csv(data, index=False)
+            for command in [
+                ("train", data, "--preset", "fast", "-o", model),
+                ("train", data, "--model", "rbm", "--layers", 32, "-o", rbm),
+                ("predict", model, data, "--probabilities", "-o", out),
+                ("evaluate", model, data),
+                *((verb, rbm, data, "-o", out) for verb in ("transform", "score", "impute")),
+                ("sample", rbm, "-o", out),
+                ("inspect", model),
+                ("export", model, "-o", out.with_suffix(".onnx")),
+            ]:
+                seconds = timed(partial(_python, "-m", "deepbelief", *command))[1]
+                results.append((seconds / start_up, command[0] + " rbm" * (rbm in command), name, seconds))
+        fitted = load(model)
+        row("save, load", *median_seconds({1: partial(save, fitted, model), 2: partial(load, model)}).values())
+    row(f"times the start-up of {start_up:.2f} s", "command", "table", "seconds")
+    for result in sorted(results, reverse=True):
+        row(*result)
+
+
+_GROWTH = """
+import sys, time, numpy as np
+from deepbelief import DBNClassifier
+X, y, start = np.load(sys.argv[1]), np.load(sys.argv[2]), time.perf_counter()
+DBNClassifier((256, 128), pretrain_epochs=1, finetune_epochs=1, batch_size=256).fit(X, y).predict(X)
+peak = next(int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line)
+print(time.perf_counter() - start, (1024 * peak - X.nbytes) / 1e6)
+"""
+
+
+def growth():
+    """Fit and predict on uint8 images: seconds, and peak MB beyond the input. Linux only."""
+    data = images("mnist")
+    with tempfile.TemporaryDirectory() as folder:
+        files = Path(folder) / "X.npy", Path(folder) / "y.npy"
+        for copies in 1, 10:
+            np.save(files[0], np.tile((data.X * 255).round().astype(np.uint8), (copies, 1)))
+            np.save(files[1], np.tile(data.y, copies))
+            row(copies * len(data), *map(float, _python("-c", _GROWTH, *files).split()))
+
+
+if __name__ == "__main__":
+    main(methods, commands, growth)
