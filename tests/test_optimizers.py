@@ -143,3 +143,10 @@ def test_conjugate_gradient_solves_a_quadratic_and_rosenbrock():
         lambda x: (rosen(x.numpy()), torch.tensor(rosen_der(x.numpy()))), torch.zeros(2).double(), 60
     )
     np.testing.assert_allclose(point, 1, atol=1e-4)
+
+
+def test_genes_without_effect_stay_bounded():
+    search = Genetic(torch.zeros(20), 0.5, population_size=390)
+    for _ in range(1500):
+        search.tell(search.ask()[:, 0].square())
+    assert search.ask().abs().max() < 5

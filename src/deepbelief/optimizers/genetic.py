@@ -7,9 +7,12 @@ from deepbelief.core.noise import Noise
 from deepbelief.core.state import Stateful
 from deepbelief.optimizers.ask_tell import AskTell, default_population
 
+# Above 0.366 a blend spreads the population, and genes that do not affect the fitness grow until they overflow.
+_REACH = 0.36
+
 
 class Genetic(AskTell, Stateful):
-    """Tournament selection, blend crossover (BLX-0.5), Gaussian mutation and elitism.
+    """Tournament selection, blend crossover (BLX-0.36), Gaussian mutation and elitism.
 
     The first population is `mean` and draws from N(mean, sigma^2). The elite pass on unchanged, and are scored
     again with every generation, so the objective may be noisy. `mutation_rate` is per gene.
@@ -53,8 +56,8 @@ class Genetic(AskTell, Stateful):
         first[: self.n_elite] = second[: self.n_elite] = order[: self.n_elite]
         second = torch.where(noise.uniform((size,)) < self.crossover_rate, second, first)
 
-        # Each gene is uniform on its parents' interval, widened by half its length at both ends.
-        blend = noise.signed_bytes(self.population.shape).to(self.population.dtype).add_(64.5).div_(128)
+        # Each gene is uniform on its parents' interval, widened at both ends.
+        blend = noise.signed_bytes(self.population.shape).to(self.population.dtype).add_(0.5).mul_((1 + 2 * _REACH) / 256).add_(0.5)
         self.population = self.population.index_select(0, first).lerp_(self.population.index_select(0, second), blend)
         genes = self.population[self.n_elite :].view(-1)
         n_mutations = int(self.mutation_rate * len(genes) + 0.999)

@@ -84,7 +84,7 @@ class CMAES(PopulationTrainer):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class GA(PopulationTrainer):
-    """A real-coded genetic algorithm: tournaments, blend crossover (BLX-0.5), Gaussian mutation and elitism.
+    """A real-coded genetic algorithm: tournaments, blend crossover (BLX-0.36), Gaussian mutation and elitism.
 
     Parameters
     ----------
