@@ -9,11 +9,19 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from deepbelief import DBN, RBM, DBNAutoencoder
+from deepbelief.trainers import PCD
 
 
 @pytest.fixture(scope="module")
 def bits(digits):
     return (digits[0] > 0.5).astype(np.float32)
+
+
+def test_the_default_rate_of_pcd_suits_a_small_layer(bits):
+    def likelihood(trainer):
+        return RBM(12, trainer=trainer, random_state=0).fit(bits[::2]).log_likelihood(bits[1::2]).mean()
+
+    assert likelihood("pcd") > max(likelihood(PCD(learning_rate=rate)) for rate in (0.001, 0.003, 0.01, 0.03)) - 1.5
 
 
 def with_layers(model, *layers):

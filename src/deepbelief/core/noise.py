@@ -9,6 +9,8 @@ from torch import Tensor
 
 from deepbelief.core.state import Stateful
 
+_BITS_OF_ONE = np.float32(1).view(np.uint32)
+
 
 class Noise(Stateful):
     """A private random stream on one device. On the CPU, uniform bits come from NumPy, which is twice as fast."""
@@ -19,9 +21,16 @@ class Noise(Stateful):
         self.host = np.random.Generator(np.random.SFC64(seed)) if self.device.type == "cpu" else None
 
     def uniform(self, shape: Sequence[int]) -> Tensor:
-        if self.host:
-            return torch.from_numpy(self.host.random(shape, np.float32))
-        return torch.rand(shape, generator=self.generator, device=self.device, dtype=torch.float32)
+        """Values in [0, 1). On the CPU, random bits become the mantissas of floats in [1, 2)."""
+        if not self.host:
+            return torch.rand(shape, generator=self.generator, device=self.device, dtype=torch.float32)
+        count = math.prod(shape)
+        words = self.host.bit_generator.random_raw(-(-count // 2)).view(np.uint32)[:count]
+        words >>= 9
+        words |= _BITS_OF_ONE
+        values = words.view(np.float32)
+        values -= 1
+        return torch.from_numpy(values.reshape(shape))
 
     def normal(self, shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.randn(shape, generator=self.generator, device=self.device, dtype=dtype)

@@ -26,6 +26,10 @@ class Tempered:
     def __init__(self, layer: Layer, base: Tensor) -> None:
         self.layer, self.hidden_units = layer, UNITS[layer.hidden_units]
         self.base = layer.with_parameters(layer.weights, base, layer.hidden_bias)
+        # The two visible energies differ by an affine function.
+        self.slope = (layer.visible_bias - base) / layer.visible_std**2
+        origin = torch.zeros_like(base)
+        self.offset = self.base.visible_energy(origin) - layer.visible_energy(origin)
 
     def hidden_input(self, visible: Tensor) -> Tensor:
         return self.layer.hidden_input(visible.flatten(0, -2)).view(*visible.shape[:-1], -1)
@@ -34,7 +38,7 @@ class Tempered:
         """log p*(visible) at `other`, less that at `beta`."""
         log_partition = self.hidden_units.log_partition
         hidden_part = log_partition(hidden_input * other).sub_(log_partition(hidden_input * beta)).sum(-1, keepdim=True)
-        visible_part = (self.base.visible_energy(visible) - self.layer.visible_energy(visible)).unsqueeze(-1)
+        visible_part = (visible @ self.slope).add_(self.offset).unsqueeze(-1)
         return (hidden_part + (other - beta) * visible_part).squeeze(-1)
 
     def gibbs_(self, hidden_input: Tensor, beta: Beta, noise: Noise) -> Tensor:

@@ -46,7 +46,7 @@ def _pseudo_boost(data: Dataset, longest: int) -> tuple[dict[str, Any], Dataset]
     trainer, methods = CD(init_std=0.1, momentum=0.2, initial_momentum=0.2), {}
     for epochs in [length for length in (6, 10, 20, 50) if length <= longest] or [longest]:
         for sizes in ((784, 256), (784, 784, 256)):
-            shared = {"trainer": trainer, "pretrain_epochs": epochs} | _CLASSIC
+            shared: dict[str, Any] = {"trainer": trainer, "pretrain_epochs": epochs} | _CLASSIC
             name = f"{'-'.join(map(str, sizes))}, {epochs}-{epochs}"
             n_members = 8 if len(sizes) == 3 and epochs == 10 else 6  # Table 2 goes up to eight
             methods[f"PB-DBN {name}"] = BoostedDBNClassifier(

@@ -1,5 +1,6 @@
 """CMA-ES with a full covariance matrix."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,7 +28,7 @@ class FullCMA(CMA):
         self.gap = max(1, min(int(0.5 / (n * (self.c_one + self.c_mu))), 4096 // self.population_size))
         self.blocks = [(start, min(start + _BLOCK, n)) for start in range(0, n, _BLOCK)]
         home = self.mean.device if self.mean.is_cuda else "cpu"  # Apple GPUs have no float64
-        self.lower_covariance = torch.eye(n, dtype=torch.float64, device=home)
+        self.lower_covariance = torch.from_numpy(np.eye(n)).to(home)
         # For each generation since the refresh: its steps and then the path, with their weights in the update.
         self.vectors = self.mean.new_zeros(self.gap, self.population_size + 1, n)
         self.vector_weights = self.mean.new_full((self.gap, self.population_size + 1), self.c_one)

@@ -57,7 +57,13 @@ class Genetic(AskTell, Stateful):
         second = torch.where(noise.uniform((size,)) < self.crossover_rate, second, first)
 
         # Each gene is uniform on its parents' interval, widened at both ends.
-        blend = noise.signed_bytes(self.population.shape).to(self.population.dtype).add_(0.5).mul_((1 + 2 * _REACH) / 256).add_(0.5)
+        blend = (
+            noise.signed_bytes(self.population.shape)
+            .to(self.population.dtype)
+            .add_(0.5)
+            .mul_((1 + 2 * _REACH) / 256)
+            .add_(0.5)
+        )
         self.population = self.population.index_select(0, first).lerp_(self.population.index_select(0, second), blend)
         genes = self.population[self.n_elite :].view(-1)
         n_mutations = int(self.mutation_rate * len(genes) + 0.999)

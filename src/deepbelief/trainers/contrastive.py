@@ -115,8 +115,9 @@ def _automatic_rate(layer: Layer, uses_adam: bool, batch_size: int, is_persisten
     small_batch = min(batch_size / 100, 1.0) ** 0.5
     if uses_adam:
         scale = 2.0 if layer.quantises else 0.5 ** (2 - [layer.visible_units, layer.hidden_units].count("bernoulli"))
-        scale *= 0.3 if is_persistent else 1.0  # the chains have to keep up with the weights
-        return small_batch * scale * min(0.2 / (layer.n_visible + layer.n_hidden) ** 0.5, 0.03)
+        n_units = layer.n_visible + layer.n_hidden
+        # Persistent chains have to keep up with the weights, and mix more slowly in a large layer.
+        return small_batch * scale * min(2 / n_units if is_persistent else 0.2 / n_units**0.5, 0.03)
     return small_batch * (0.1 if layer.visible_units == layer.hidden_units == "bernoulli" else 0.001)
 
 
