@@ -117,7 +117,8 @@ def growth():
         for copies in 1, 10:
             np.save(files[0], np.tile((data.X * 255).round().astype(np.uint8), (copies, 1)))
             np.save(files[1], np.tile(data.y, copies))
-            row(copies * len(data), *map(float, _python("-c", _GROWTH, *files).split()))
+            runs = [list(map(float, _python("-c", _GROWTH, *files).split())) for _ in range(3)]
+            row(copies * len(data), *np.median(runs, axis=0))
 
 
 if __name__ == "__main__":

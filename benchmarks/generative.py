@@ -17,6 +17,7 @@ from deepbelief.trainers import PCD
 
 def keep(ax, name):
     if "PICTURES" in os.environ:
+        os.makedirs(os.environ["PICTURES"], exist_ok=True)
         plots.save_figure(ax.figure, Path(os.environ["PICTURES"]) / f"{name}.png")
 
 
@@ -59,7 +60,7 @@ def samples():
 
 def autoencoder():
     data = images("mnist")
-    model = DBNAutoencoder((1000, 500, 250, 30), batch_size=256, pretrain_epochs=3, finetune_epochs=60, random_state=0)
+    model = DBNAutoencoder((1000, 500, 250, 30), random_state=0)
     seconds = timed(partial(model.fit, data.X))[1]
     row("squared error per test image", model.reconstruction_error(data.test.X).mean(), seconds)
     keep(plots.plot_reconstructions(model, data.test.X), "reconstructions")

@@ -20,6 +20,8 @@ from deepbelief.core.fitness import Fitness
 from deepbelief.optimizers import DiagonalCMA, FullCMA, LimitedCMA
 from deepbelief.trainers import CMAES, GA
 
+MOST_EVALUATIONS = 1_000_000
+
 
 def rbms_model(model):
     from rbms.bernoulli_bernoulli.classes import BBRBM
@@ -128,7 +130,7 @@ def committee():
 
 def _evaluations(generation, function):
     count = 0
-    while count < 300_000:
+    while count < MOST_EVALUATIONS:
         values = generation(function)
         count += len(values)
         if min(values) < 1e-8:
@@ -153,7 +155,7 @@ def _peer_evaluations(kind, function, n, seed):
         box = {"lower_boundary": np.full(n, -5.0), "upper_boundary": np.full(n, 5.0)}
         problem = {"fitness_function": lambda x: function(x[None])[0], "ndim_problem": n} | box
         options = {"mean": np.ones(n), "sigma": 0.5, "seed_rng": seed, "verbose": False, "is_restart": False}
-        limits = {"fitness_threshold": 1e-8, "max_function_evaluations": 300_000}
+        limits = {"fitness_threshold": 1e-8, "max_function_evaluations": MOST_EVALUATIONS}
         return LMMAES(problem, options | limits).optimize()["n_function_evaluations"]
     search = cma.CMAEvolutionStrategy(
         np.ones(n), 0.5, {"seed": seed, "verbose": -9, "CMA_diagonal": kind is DiagonalCMA}

@@ -93,10 +93,11 @@ def test_resuming_a_killed_command(cli, tmp_path, stop):
 RANK_SCRIPT = """
 import sys, torch.distributed as dist
 from sklearn.datasets import load_digits
-from deepbelief import DBNClassifier, RBM, save
+from deepbelief import DBNAutoencoder, DBNClassifier, RBM, save
 dist.init_process_group("gloo")
 X, y = load_digits(return_X_y=True)
-for name, model in {"cd": RBM(32), "es": RBM(32, trainer="es"), "tuned": DBNClassifier((64,), preset="fast")}.items():
+models = {"cd": RBM(32), "es": RBM(32, trainer="es"), "tuned": DBNClassifier((64,), preset="fast")}
+for name, model in (models | {"coder": DBNAutoencoder((8,), pretrain_epochs=1, finetune_epochs=9)}).items():
     save(model.set_params(distributed=True).fit(X[::2] / 16, y[::2]), f"{sys.argv[1]}/{name}{dist.get_rank()}")
 dist.destroy_process_group()
 """
@@ -119,7 +120,7 @@ def test_two_ranks_end_with_the_same_weights_and_one_process_quality(digits, tmp
     (tmp_path / "fit.py").write_text(RANK_SCRIPT)
     torchrun(tmp_path / "fit.py", tmp_path)
     X, y = digits
-    for name in "cd", "es", "tuned":
+    for name in "cd", "es", "tuned", "coder":
         first, second = load(tmp_path / f"{name}0"), load(tmp_path / f"{name}1")
         np.testing.assert_equal(*([p.detach().numpy() for p in m.to_torch().parameters()] for m in (first, second)))
         alone = clone(first).set_params(random_state=0).fit(X[::2], y[::2])

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from deepbelief.core.noise import Noise
 from deepbelief.core.state import restore, snapshot
-from deepbelief.optimizers import DiagonalCMA, FullCMA, Genetic, LimitedCMA
+from deepbelief.optimizers import DiagonalCMA, FullCMA, Genetic, LimitedCMA, whitened
 from deepbelief.optimizers.conjugate import conjugate_gradient
 from deepbelief.optimizers.descent import AdamW, Momentum
 
@@ -150,3 +150,18 @@ def test_genes_without_effect_stay_bounded():
     for _ in range(1500):
         search.tell(search.ask()[:, 0].square())
     assert search.ask().abs().max() < 5
+
+
+@pytest.mark.parametrize(("most_rotated", "smallest_spread"), [(2048, 0.01), (0, 1.0)])
+def test_whitened_adam_finds_the_least_squares_fit(most_rotated, smallest_spread, monkeypatch):
+    monkeypatch.setattr(whitened, "_MOST_ROTATED", most_rotated)
+    rng = np.random.default_rng(0)
+    inputs = (rng.normal(size=(200, 10)) * np.geomspace(1, smallest_spread, 10)) @ ROTATION + 5
+    targets = inputs @ rng.normal(size=(10, 2)) + 1e-3 * rng.normal(size=(200, 2)) + 3
+    exact = np.linalg.lstsq(np.c_[inputs, np.ones(200)], targets)[0]
+    inputs, targets = (torch.tensor(values, dtype=torch.float32) for values in (inputs, targets))
+    weights, bias = torch.zeros(10, 2), torch.zeros(2)
+    optimizer = whitened.WhitenedAdamW(weights, bias, 0.0, lambda tensors: tensors)
+    for rate in np.linspace(0.2, 0, 1000):
+        optimizer.step(inputs, (inputs @ weights + bias - targets) / 200, rate, 1.0)
+    np.testing.assert_allclose(torch.cat([weights, bias[None]]), exact, atol=0.01)

@@ -42,9 +42,8 @@ class Noise(Stateful):
         """Uniform integers from -128 to 127: eight from each draw, so far cheaper than `uniform`."""
         count = math.prod(shape)
         if self.host:
-            return torch.from_numpy(self.host.bit_generator.random_raw(-(-count // 8)).view(np.int8)[:count]).view(
-                shape
-            )
+            bits = self.host.bit_generator.random_raw(-(-count // 8))
+            return torch.from_numpy(bits.view(np.int8)[:count].reshape(shape))
         words = torch.empty(-(-count // 8), dtype=torch.int64, device=self.device)
         return words.random_(-(2**63), None, generator=self.generator).view(torch.int8)[:count].view(shape)
 

@@ -26,12 +26,15 @@ class DBNAutoencoder(Transformer):
     hidden_layer_sizes : sequence of int
         The encoder's layers. The last is the code.
     pretrain_epochs, finetune_epochs : int or "auto"
-        "auto" makes about 3,000 steps for each layer and then 20,000, but at most 30 and 100 passes.
-    solver : {"adamw", "cg"}
+        "auto" makes about 3,000 steps for each layer and then 5,000, but at most 30 and 100 passes.
+    solver : {"whitened", "adamw", "cg"}
+        "whitened" is AdamW along the principal axes of each layer's inputs, which suits deep stacks far better.
     learning_rate, weight_decay : float
-        Of fine-tuning with AdamW.
+        Of fine-tuning, except by "cg".
+    batch_size : int or "auto"
+        "auto" is a hundredth of the rows: from 10 to 100 in pre-training, and from 64 to 500 in fine-tuning.
 
-    Also takes `batch_size` and the parameters of `Estimator`; see docs/reference.md.
+    Also takes the parameters of `Estimator`; see docs/reference.md.
 
     Examples
     --------
@@ -46,15 +49,15 @@ class DBNAutoencoder(Transformer):
     _: KW_ONLY
     pretrain_epochs: int | str = "auto"
     finetune_epochs: int | str = "auto"
-    solver: str = "adamw"
-    learning_rate: float = 0.002
-    weight_decay: float = 0.01
+    solver: str = "whitened"
+    learning_rate: float = 0.008
+    weight_decay: float = 0.1
 
     _parameter_constraints = Transformer._parameter_constraints | {
         "hidden_layer_sizes": ["array-like", Integral],
         "pretrain_epochs": [COUNT_OR_ZERO, AUTO],
         "finetune_epochs": [COUNT_OR_ZERO, AUTO],
-        "solver": [StrOptions({"adamw", "cg"})],
+        "solver": [StrOptions({"whitened", "adamw", "cg"})],
         "learning_rate": [POSITIVE],
         "weight_decay": [NON_NEGATIVE],
     }
@@ -82,7 +85,8 @@ class DBNAutoencoder(Transformer):
 
             self.network_ = Network.encoder(layers) + Network.decoder(layers)
             logits = replace(self.network_, units=[*self.network_.units[:-1], "linear"])
-            automatic = min(epochs_for(20_000, len(rows), batch_size), 100)
+            batch_size = self._batch_size(len(rows), 64, 500)
+            automatic = min(epochs_for(5000, len(rows), batch_size), 100)
             tuning = Tuning(
                 LOGISTIC if self.visible_units_ == "bernoulli" else SQUARED,
                 automatic if isinstance(self.finetune_epochs, str) else self.finetune_epochs,

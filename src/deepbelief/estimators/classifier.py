@@ -1,5 +1,6 @@
 """A DBN with a softmax head."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -49,9 +50,8 @@ class Classifier(ClassifierMixin, Supervised):
 
         return Rows(len(targets), n_classes, one_hot)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each class, in the order of `classes_`."""
-        raise NotImplementedError
+    @abstractmethod
+    def predict_proba(self, X: Any) -> np.ndarray: ...
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class of each row."""

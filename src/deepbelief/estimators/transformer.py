@@ -53,8 +53,8 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, 
         up, down = self._up_and_down()
         return lambda inputs: down(up(inputs))
 
-    def _batch_size(self, n_rows: int) -> int:
-        return min(max(n_rows // 100, 10), 100) if isinstance(self.batch_size, str) else self.batch_size
+    def _batch_size(self, n_rows: int, least: int = 10, most: int = 100) -> int:
+        return min(max(n_rows // 100, least), most) if isinstance(self.batch_size, str) else self.batch_size
 
     def _to_user(self, inputs: Tensor) -> Any:
         """Values in the user's units: a DataFrame if any column is categorical, else an array."""

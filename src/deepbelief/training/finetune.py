@@ -1,6 +1,7 @@
 """Fine-tuning by backpropagation: AdamW with modern regularisers, or the papers' conjugate gradient."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,7 @@ from deepbelief.core.network import Network, Trace
 from deepbelief.core.rows import Rows
 from deepbelief.optimizers.conjugate import conjugate_gradient
 from deepbelief.optimizers.descent import AdamW, one_cycle
+from deepbelief.optimizers.whitened import WhitenedAdamW
 from deepbelief.training.loop import Budget, Clock, Learner, Record, Run
 
 _LINE_SEARCHES = 3
@@ -92,7 +94,7 @@ class Tuner(Learner):
     def __init__(self, network: Network, examples: Examples, tuning: Tuning, run: Run) -> None:
         self.network, self.tuning, self.team = network, tuning, run.team
         self.validation, self.unlabelled = examples.validation, examples.unlabelled
-        self.noise = run.noise(per_rank=tuning.solver == "adamw")
+        self.noise = run.noise(per_rank=tuning.solver != "cg")
         self.loss_sum, self.rows_seen = network.biases[0].new_zeros(()), 0
         self.best = network.to(run.device, copy=True) if self.validation else network
         self.best_loss, self.stale_epochs = math.inf, 0
@@ -125,10 +127,11 @@ class Tuner(Learner):
         return {"loss": mean_loss, "validation_loss": validation_loss}
 
 
-class AdamTuner(Tuner):
-    def __init__(self, network: Network, examples: Examples, tuning: Tuning, run: Run) -> None:
-        super().__init__(network, examples, tuning, run)
-        self.optimizer = AdamW(network.parameters, tuning.weight_decay)
+class DescentTuner(Tuner):
+    """One update for each batch, at a rate that rises and then falls."""
+
+    @abstractmethod
+    def update(self, trace: Trace, deltas: list[Tensor], rate: float, share: float) -> None: ...
 
     def step(self, batch: Sequence[Tensor], clock: Clock) -> None:
         network, tuning = self.network, self.tuning
@@ -138,11 +141,10 @@ class AdamTuner(Tuner):
         if tuning.adversarial_radius:
             inputs, targets, weights = self._adversarial(inputs, targets, weights)
         trace = network.forward(inputs, network.dropout_masks(len(inputs), tuning.dropout, self.noise))
-        gradients = self.team.average_(network.gradients(trace, self.backward(trace, targets, weights)))
         self.loss_sum.add_(tuning.loss.per_row(trace.outputs, targets) @ weights[:, 0], alpha=n_rows)
         self.rows_seen += n_rows
         rate = tuning.learning_rate * (0.3 if clock.progress is None else one_cycle(clock.progress))
-        self.optimizer.step(gradients, rate, share=clock.share)
+        self.update(trace, self.backward(trace, targets, weights), rate, clock.share)
 
     def _adversarial(self, inputs: Tensor, targets: Tensor, weights: Tensor) -> list[Tensor]:
         """Push each row the way that raises its loss fastest (Goodfellow et al. 2015).
@@ -163,6 +165,28 @@ class AdamTuner(Tuner):
         direction = network.input_gradient(network.deltas(trace, loss.gradient(trace.outputs, targets)))
         direction = normalize(direction, eps=1e-20)
         return [torch.add(origins, direction, alpha=radius), targets, weights]
+
+
+class AdamTuner(DescentTuner):
+    def __init__(self, network: Network, examples: Examples, tuning: Tuning, run: Run) -> None:
+        super().__init__(network, examples, tuning, run)
+        self.optimizer = AdamW(network.parameters, tuning.weight_decay)
+
+    def update(self, trace: Trace, deltas: list[Tensor], rate: float, share: float) -> None:
+        self.optimizer.step(self.team.average_(self.network.gradients(trace, deltas)), rate, share=share)
+
+
+class WhitenedTuner(DescentTuner):
+    def __init__(self, network: Network, examples: Examples, tuning: Tuning, run: Run) -> None:
+        super().__init__(network, examples, tuning, run)
+        self.optimizers = [
+            WhitenedAdamW(weights, bias, tuning.weight_decay, run.team.average_)
+            for weights, bias in zip(network.weights, network.biases, strict=True)
+        ]
+
+    def update(self, trace: Trace, deltas: list[Tensor], rate: float, share: float) -> None:
+        for optimizer, inputs, delta in zip(self.optimizers, trace.inputs, deltas, strict=True):
+            optimizer.step(inputs, delta, rate, share)
 
 
 class ConjugateTuner(Tuner):
@@ -193,7 +217,8 @@ def _flat(tensors: list[Tensor]) -> Tensor:
 
 
 def make_tuner(network: Network, examples: Examples, tuning: Tuning, run: Run) -> Tuner:
-    return (ConjugateTuner if tuning.solver == "cg" else AdamTuner)(network, examples, tuning, run)
+    tuners: dict[str, Callable[..., Tuner]] = {"adamw": AdamTuner, "whitened": WhitenedTuner, "cg": ConjugateTuner}
+    return tuners[tuning.solver](network, examples, tuning, run)
 
 
 def finetune(
