@@ -1,0 +1,57 @@
+"""The manual's examples run, its links lead somewhere, and the source has the shape that it describes."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import deepbelief
+from deepbelief.storage.codec import ESTIMATORS
+from deepbelief.trainers import TRAINERS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.S | re.M)  # long or online commands are in `console` blocks
+LEVELS = ["files cells core optimizers", "training trainers", "estimators", "storage data", "plots experiments cli"]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
+)
+def test_examples_run(page, cli, people, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table, labels = people
+    table.assign(income=table["income"].mask(table.index % 9 == 0), bought=labels).to_csv("people.csv", index=False)
+    names = {}
+    for language, code in EXAMPLE.findall(page.read_text()):
+        if language == "python":
+            exec(code, names)
+        else:
+            for _, *arguments in map(shlex.split, code.splitlines()):
+                cli(*arguments)
+                assert "-o" not in arguments or Path(arguments[arguments.index("-o") + 1]).exists()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            assert anchor in [title.lower().replace(" ", "-") for title in re.findall("#+ (.*)", target.read_text())]
+
+
+@pytest.mark.parametrize("kind", [*ESTIMATORS, *TRAINERS.values()])
+def test_the_reference_names_every_parameter(kind):
+    reference = (ROOT / "docs" / "reference.md").read_text()
+    assert [name for name in kind().get_params() if f"`{name}`" not in reference] == []
+
+
+def test_imports_point_one_way():
+    package = Path(deepbelief.__file__).parent
+    level = {name: number for number, names in enumerate(LEVELS) for name in names.split()}
+    for file in package.rglob("*.py"):
+        own = level.get(file.relative_to(package).parts[0].removesuffix(".py"), len(LEVELS))
+        for imported in re.findall(r"from deepbelief\.(\w+)", file.read_text()):
+            assert level[imported] <= own, f"{file.name} imports {imported}"
