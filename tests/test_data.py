@@ -14,6 +14,7 @@ from deepbelief.data.dataset import Dataset, load_dataset
 from deepbelief.data.idx import read_idx
 from deepbelief.data.reading import Reading
 from deepbelief.data.writing import write_table
+from deepbelief.estimators.schema import Schema
 
 CLEAN = "size,day,town,label\n1.5,2024-01-13,Oslo,007\n1200.25,2024-02-01,Bern,yes\n,2024-03-05,Oslo,007\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -36,6 +37,7 @@ VARIANTS = {
     "day first": CLEAN.replace("2024-01-13", "13/01/2024")
     .replace("2024-02-01", "01/02/2024")
     .replace("2024-03-05", "05/03/2024"),
+    "rule under the header": CLEAN.replace("label\n", "label\n---,-,,\n"),
     "total": CLEAN + "Total,,,\n",
 }
 
@@ -87,6 +89,28 @@ def test_unclear_files_are_named(tmp_path, text, cause):
 def test_options_and_other_columns_settle_the_decimal_mark(tmp_path):
     assert read(tmp_path, "a;label\n1,234;x\n", decimal=".").X["a"][0] == 1234
     assert read(tmp_path, "a;b;c;label\n1,234;1.234;0,5;x\n").X.iloc[0].tolist() == [1.234, 1234, 0.5]
+
+
+def test_negative_numbers_as_accountants_write_them(tmp_path):
+    data = read(tmp_path, "a;label\n(1,5);x\n2,5-;y\n-3;x\n(€1.200,00);y\n4;x\n")
+    assert data.X["a"].tolist() == [-1.5, -2.5, -3, -1200, 4]
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant", "verdict"),
+    [
+        ("Oslo Oslo OSLO Oslo. no no No", "Oslo Oslo Oslo Oslo no no no", "the same"),
+        ("AA AA Aa aa", "AA AA Aa aa", "different"),
+        ("AABB aabb AaBb", "AABB aabb AaBb", "different"),
+    ],
+)
+def test_letter_case_splits_codes_but_not_words(tmp_path, typed, meant, verdict):
+    with pytest.warns(UserWarning, match=f"count as {verdict}"):
+        data = read(tmp_path, "a,b,label\n" + "".join(f"{word},1,{word}\n" for word in typed.split()))
+    with pytest.warns(UserWarning, match=f"'a'.*count as {verdict}"):
+        schema = Schema.learn(data.X)
+    assert list(data.y) == meant.split()
+    assert list(schema.to_table(schema.to_matrix(data.X), None)[0]) == meant.split()
 
 
 def test_strays_and_ids_are_reported(tmp_path):

@@ -1,6 +1,8 @@
 """What the text in a table's cells means: a number, a date, a category or nothing."""
 
+import unicodedata
 import warnings
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -19,7 +21,9 @@ def _spelling(decimal: str) -> str:
 
 
 def _bare(text: pd.Series) -> pd.Series:
-    return text.str.replace(_ORNAMENTS, "", regex=True).str.replace("\N{MINUS SIGN}", "-")
+    """Without spaces and currency signs, and with accountants' (1.5) and 1.5- as -1.5."""
+    bare = text.str.replace(_ORNAMENTS, "", regex=True).str.replace("\N{MINUS SIGN}", "-")
+    return bare.str.replace(r"^(?:\(([\d.,]+%?)\)|([\d.,]+)-)$", r"-\1\2", regex=True)
 
 
 def decimal_marks(text: pd.Series) -> set[str]:
@@ -104,3 +108,26 @@ def category_names(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     codes, distinct = pd.factorize(column)
     names = [str(int(v)) if isinstance(v, float) and v.is_integer() else str(v).strip() for v in distinct]
     return codes, ["" if name.lower() in BLANKS else name for name in names] + [""]
+
+
+def loosely(name: str) -> str:
+    """What stays the same when a word is typed in another case or width, or with a full stop."""
+    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+
+
+def respellings(counts: Counter[str], column: object) -> dict[str, str]:
+    """Each word's rarer spellings, with its commonest. In codes, such as the genotypes Aa and aa, case matters."""
+    commonest: dict[str, str] = {}
+    found = {name: commonest.setdefault(loosely(name), name) for name, _ in counts.most_common()}
+    found = {name: usual for name, usual in found.items() if name != usual}
+    if not found:
+        return {}
+    are_words = all(
+        (len(loosely(name)) > 2 or loosely(name) == "no")
+        and name in (name.lower(), name.upper(), name.title(), name.capitalize())
+        for name in (*found, *found.values())
+    )
+    rare, usual = next(iter(found.items()))
+    verdict = "the same" if are_words else "different"
+    warnings.warn(f"In column {column!r}, spellings such as {rare!r} and {usual!r} count as {verdict}.", stacklevel=2)
+    return found if are_words else {}

@@ -3,6 +3,7 @@
 import re
 import warnings
 import zipfile
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import load_digits
 
+from deepbelief.cells import respellings
 from deepbelief.data.download import REMOTES, fetch
 from deepbelief.data.idx import read_split
 from deepbelief.data.reading import Reading
@@ -231,6 +233,7 @@ def _targets(table: pd.DataFrame, target: str, reading: Reading) -> tuple[np.nda
             raise ValueError(f"A regression needs numbers, but the column {target!r} holds text.")
     text = column.astype("string").str.strip()
     is_missing = (text.isna() | text.str.lower().isin(["", "?", "n/a", "#n/a", "nan"])).to_numpy(bool)
+    text = text.replace(respellings(Counter(text[~is_missing].value_counts(sort=False).to_dict()), target))
     is_integer = text[~is_missing].str.fullmatch(r"0|-?[1-9]\d{0,17}").all()
     labels = text.mask(is_missing).astype("Int64" if is_integer else "string").to_numpy(object, na_value=None)
     return (labels.astype(np.int64) if is_integer and not is_missing.any() else labels), False

@@ -109,6 +109,8 @@ def _under_header(cells: pd.DataFrame) -> pd.DataFrame:
     if repeated:
         raise ValueError(f"more than one column is named {repeated[0]!r}")
     body = body[(body != header).any(axis=1)]  # joined files repeat their header
+    if len(body) and not "".join(body.iloc[0]).strip("-"):  # a rule under the header
+        body = body.iloc[1:]
     if body.empty:
         raise ValueError("it has a header but no rows")
     first_cell = next(cell for cell in body.iloc[-1] if cell)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from deepbelief.cells import category_names, days, parse_numbers
+from deepbelief.cells import category_names, days, loosely, parse_numbers, respellings
 
 MAX_CATEGORIES = 200
 _FEW_CATEGORIES = 20
@@ -74,6 +74,8 @@ def _common_categories(column: pd.Series) -> list[str]:
     for name, count in zip(names, np.bincount(codes % len(names), minlength=len(names)), strict=True):
         counts[name] += count
     del counts[""]
+    for rare, usual in respellings(counts, column.name).items():
+        counts[usual] += counts.pop(rare)
     fewest = 1 if len(counts) <= _FEW_CATEGORIES else 3
     return sorted(name for name, count in counts.most_common(MAX_CATEGORIES) if count >= fewest)
 
@@ -81,5 +83,5 @@ def _common_categories(column: pd.Series) -> list[str]:
 def _as_codes(column: pd.Series, known: list[str]) -> np.ndarray:
     codes, names = category_names(column)
     exact = {"": np.nan} | {name: code for code, name in enumerate(known)}
-    any_case = {name.casefold(): code for code, name in enumerate(known)}
-    return np.array([exact.get(name, any_case.get(name.casefold(), -1)) for name in names], dtype=float)[codes]
+    any_case = {loosely(name): code for code, name in enumerate(known)}
+    return np.array([exact.get(name, any_case.get(loosely(name), -1)) for name in names], dtype=float)[codes]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn import metrics
 
+from deepbelief.cells import loosely
 from deepbelief.data.dataset import Dataset
 
 
@@ -20,7 +21,7 @@ def match_labels(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Each label as the class that is spelled like it, such as 1 for "1.0"; an unknown one stays as it is."""
 
     def spelling(label: object) -> str:
-        return str(label).casefold().removesuffix(".0")
+        return loosely(str(label)).removesuffix(".0")
 
     exact, loose = {str(c): c for c in classes.tolist()}, {spelling(c): c for c in classes.tolist()}
     codes, distinct = pd.factorize(np.ravel(labels))
