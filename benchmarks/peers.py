@@ -173,12 +173,8 @@ def evaluations():
     """Evaluations to reach 1e-8, the median of five seeds; the peers are pycma and, for LM-MA-ES, PyPop7."""
     row("strategy", "function", "dimensions", "ours", "peer", "ratio")
     cases = [(FullCMA, name, n) for name in ("sphere", "rotated ellipsoid", "rosenbrock") for n in (10, 20, 40)]
-    cases += [
-        (DiagonalCMA, "sphere", 40),
-        (DiagonalCMA, "ellipsoid", 40),
-        (LimitedCMA, "sphere", 128),
-        (LimitedCMA, "cigar", 128),
-    ]
+    cases += [(DiagonalCMA, "sphere", 40), (DiagonalCMA, "ellipsoid", 40)]
+    cases += [(LimitedCMA, "sphere", 128), (LimitedCMA, "cigar", 128)]
     for kind, name, n in cases:
         rotation, scales = ortho_group.rvs(n, random_state=0), np.logspace(0, 6, n)
         function = {
