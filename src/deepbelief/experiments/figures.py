@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter, MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from deepbelief.experiments.results import Results
 from deepbelief.plots import as_text, plot_images, plot_weight_paths
@@ -43,7 +43,10 @@ def _curves(ax: Axes, results: Results, records: pd.DataFrame, x: str, metric: s
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     if (records[metric] > 0).all() and records[metric].max() > 5 * records[metric].min():
         ax.set_yscale("log")
-        ax.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(0, 0)))
+        is_wide = records[metric].max() > 500 * records[metric].min()
+        ax.yaxis.set_major_locator(LogLocator(subs=(1,) if is_wide else (1, 2, 5)))
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.yaxis.set_minor_formatter(NullFormatter())
 
 
 def _with_legend(figure: Figure) -> Figure:

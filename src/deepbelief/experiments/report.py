@@ -30,7 +30,8 @@ def readable_summary(results: Results, metrics: Sequence[str], with_tests: bool 
 
     def cell(row: pd.Series) -> str:
         scale, unit = (100, "%") if row["metric"].endswith("_error") else (1, "")
-        text = f"{scale * row['mean']:.4g}{unit}" + (f" ± {scale * row['ci95']:.2g}" if pd.notna(row["ci95"]) else "")
+        interval = float(f"{scale * row['ci95']:.2g}")  # so that 180 is not written as 1.8e+02
+        text = f"{scale * row['mean']:.4g}{unit}" + (f" ± {interval:g}" if pd.notna(interval) else "")
         return text + (f" (p = {row['p_value']:.2g})" if with_tests and pd.notna(row["p_value"]) else "")
 
     cells = results.summary.assign(text=results.summary.apply(cell, axis=1))
