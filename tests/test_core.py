@@ -17,6 +17,7 @@ from deepbelief.core.noise import Noise
 from deepbelief.core.rows import Rows
 from deepbelief.core.tempering import TemperedChains
 from deepbelief.training.loop import batches
+from deepbelief.training.surface import Surface
 
 sizes = st.sampled_from([1, 3, 64, 131, 300])
 
@@ -90,7 +91,16 @@ def test_backpropagation_matches_autograd(loss, oracle, dropout):
     total = oracle(values, targets)
     assert_close(loss.per_row(trace.outputs, targets).sum(), total.detach())
     ours = [*network.gradients(trace, deltas), network.input_gradient(deltas)]
-    assert_close(ours, list(torch.autograd.grad(total, leaves)), atol=1e-4, rtol=1e-4)
+    theirs = list(torch.autograd.grad(total, leaves))
+    assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+
+    # A line search that comes to these parameters from elsewhere sees the same loss and gradient.
+    elsewhere = Network([w * 0.5 for w in network.weights], [b + 1 for b in network.biases], network.units)
+    start = Surface(elsewhere, loss, rows, targets, torch.full((9, 1), 3.0), masks).start()
+    direction = (torch.cat([p.flatten() for p in network.parameters]) - start.parameters) / 2
+    end = start.along(direction)(0.5).along(direction)(1.5)
+    assert end.value == pytest.approx(3 * total.item(), rel=1e-4)
+    assert_close(end.gradient / 3, torch.cat([g.flatten() for g in theirs[:-1]]), atol=1e-3, rtol=1e-3)
 
 
 def test_cheap_noise_has_the_stated_moments():

@@ -1,3 +1,5 @@
+import itertools
+
 import cma
 import numpy as np
 import pytest
@@ -135,14 +137,42 @@ def test_update_rules_match_torch_optim(kind, peer):
     assert_close(ours, theirs.detach())
 
 
+class Point:
+    def __init__(self, function, derivative, x, visited):
+        self.function, self.derivative, self.x, self.visited = function, derivative, np.asarray(x, float), visited
+        self.value, self.gradient = float(function(self.x)), torch.tensor(derivative(self.x))
+
+    def along(self, direction):
+        self.visited.append((self, direction.clone()))
+        return lambda step: Point(self.function, self.derivative, self.x + step * direction.numpy(), self.visited)
+
+
 def test_conjugate_gradient_solves_a_quadratic_and_rosenbrock():
-    scales = torch.tensor([1.0, 10, 100, 1000], dtype=torch.float64)
-    _, value = conjugate_gradient(lambda x: (float(scales @ x**2), 2 * scales * x), torch.ones(4).double(), 40)
-    assert value < 1e-6
-    point, _ = conjugate_gradient(
-        lambda x: (rosen(x.numpy()), torch.tensor(rosen_der(x.numpy()))), torch.zeros(2).double(), 60
-    )
-    np.testing.assert_allclose(point, 1, atol=1e-4)
+    scales = np.array([1.0, 10, 100, 1000])
+    assert conjugate_gradient(Point(lambda x: scales @ x**2, lambda x: 2 * scales * x, np.ones(4), []), 40).value < 1e-6
+    np.testing.assert_allclose(conjugate_gradient(Point(rosen, rosen_der, np.zeros(2), []), 60).x, 1, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_line_searches_meet_the_strong_wolfe_conditions(seed):
+    rng, visited = np.random.default_rng(seed), []
+    scale, start = 10 ** rng.uniform(-3, 3), rng.normal(size=6)
+    conjugate_gradient(Point(lambda x: scale * rosen(x), lambda x: scale * rosen_der(x), start, visited), 8)
+    assert len(visited) == 8
+    for (before, direction), (after, _) in itertools.pairwise(visited):
+        assert after.value <= before.value + 0.05 * before.gradient.numpy() @ (after.x - before.x)
+        assert abs(after.gradient @ direction) <= 0.1 * abs(before.gradient @ direction)
+
+
+@pytest.mark.parametrize("beyond", [np.inf, np.nan])
+def test_conjugate_gradient_steps_back_from_overflow(beyond):
+    start = Point(lambda x: (x[0] - 1) ** 2 if x[0] < 1.01 else beyond, lambda x: 2 * (x - 1), [0.9], [])
+    assert conjugate_gradient(start, 3).value < 1e-6
+
+
+def test_conjugate_gradient_stays_at_a_minimum():
+    start = Point(rosen, rosen_der, np.ones(3), [])
+    assert conjugate_gradient(start, 3) is start
 
 
 def test_genes_without_effect_stay_bounded():

@@ -190,6 +190,14 @@ def test_early_stopping_keeps_the_best_epoch(rng):
     np.testing.assert_array_equal(model.predict_proba(X), seen[best])
 
 
+def test_conjugate_gradient_wastes_no_evaluations_on_rows_that_are_learnt():
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    model = DBNClassifier((8,), solver="cg", pretrain_epochs=0, finetune_epochs=200, random_state=0).fit(X, X[:, 0] > 0)
+    before, last = model.history_[-2:]
+    assert last["loss"] < 1e-14
+    assert last["evaluations"] - before["evaluations"] == 1
+
+
 def test_conjugate_gradient_with_head_epochs(digits):
     X, y = digits
     model = DBNClassifier((40, 40), solver="cg", head_epochs=2, finetune_epochs=15, pretrain_epochs=20, random_state=0)

@@ -84,11 +84,12 @@ class Network(Stateful):
     def dropout_masks(self, n_rows: int, dropout: float, noise: Noise) -> list[Tensor]:
         return [noise.keep_mask((n_rows, len(bias)), dropout) for bias in self.biases[:-1]] if dropout else []
 
-    def forward(self, rows: Tensor, masks: list[Tensor] | None = None) -> Trace:
+    def forward(self, rows: Tensor, masks: list[Tensor] | None = None, first_input: Tensor | None = None) -> Trace:
+        """`first_input` is the first layer's total input, if that is known. It is overwritten."""
         trace = Trace([], [], masks or [])
         for index, (weights, bias, units) in enumerate(zip(self.weights, self.biases, self.units, strict=True)):
             trace.inputs.append(rows)
-            rows = UNITS[units].mean_(product(rows, weights, bias))
+            rows = UNITS[units].mean_(product(rows, weights, bias) if index or first_input is None else first_input)
             trace.means.append(rows)
             if index < len(trace.masks):
                 rows = rows * trace.masks[index]

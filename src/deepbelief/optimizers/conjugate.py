@@ -2,55 +2,93 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 from torch import Tensor
 
-Objective = Callable[[Tensor], tuple[float, Tensor]]
-_SUFFICIENT_DECREASE, _FLATNESS, _MAX_EVALUATIONS = 0.05, 0.1, 20
+_SUFFICIENT_DECREASE, _FLATNESS, _MAX_EVALUATIONS, _MAX_PROBES = 0.05, 0.1, 20, 8
+_FIRST_DROP = 0.3  # the share of the value that the first step would remove, were the function linear
 
 
-class _Point(NamedTuple):
+class Point(Protocol):
+    """A point of the function to minimise. Its gradient may cost far more than its value, so few are asked for."""
+
+    value: float
+
+    @property
+    def gradient(self) -> Tensor: ...
+
+    def along(self, direction: Tensor) -> Callable[[float], Self]:
+        """The point at any multiple of `direction` from here."""
+
+
+P = TypeVar("P", bound=Point)
+
+
+class _Trial(NamedTuple):
     step: float
     value: float
     slope: float
-    gradient: Tensor
 
 
-def conjugate_gradient(objective: Objective, start: Tensor, n_line_searches: int) -> tuple[Tensor, float]:
-    """Minimise from `start`, beginning along the gradient. Returns the point reached and its value."""
-    point = start
-    value, gradient = objective(point)
-    direction = -gradient
-    slope = float(gradient @ direction)
-    step = 1 / (1 - slope)
-    for _ in range(n_line_searches):
-        if not slope < 0:
+def conjugate_gradient(point: P, n_line_searches: int) -> P:
+    """Minimise a function that is never negative from `point`, beginning along the gradient."""
+    direction = -point.gradient
+    slope = float(point.gradient @ direction)
+    step = _FIRST_DROP * point.value / -slope if slope else 0.0
+    for n_left in reversed(range(n_line_searches)):
+        if not slope < 0 < step:
             break
-        found = _line_search(objective, point, direction, _Point(0.0, value, slope, gradient), step)
-        if found.step == 0:
+        line, origin = point.along(direction), _Trial(0.0, point.value, slope)
+        step, found = _aim(line, origin, step)
+        if not n_left and _has_decreased(origin, step, found.value):
+            return found  # no direction follows, so no gradient is needed
+        step, found = _refine(line, direction, origin, step, found)
+        if not found.value < point.value:
             break
-        point = point.add(direction, alpha=found.step)
-        beta = float(found.gradient @ (found.gradient - gradient) / (gradient @ gradient))
-        value, gradient = found.value, found.gradient
-        direction = direction.mul_(beta).sub_(gradient)
+        old, gradient, point = point.gradient, found.gradient, found
+        direction = direction.mul_(float(gradient @ (gradient - old) / (old @ old))).sub_(gradient)
         if gradient @ direction >= 0:
             direction = -gradient
-        last_slope, slope = slope, float(gradient @ direction)
-        step = found.step * min(10.0, last_slope / slope) if slope else 0.0
-    return point, value
+        slope = float(gradient @ direction)
+        step = step * min(10.0, origin.slope / slope) if slope else 0.0
+    return point
 
 
-def _line_search(objective: Objective, point: Tensor, direction: Tensor, origin: _Point, step: float) -> _Point:
-    """Extrapolate until a minimum is bracketed, then narrow the bracket, both by cubic fits."""
-    near, far, best = origin, None, origin
+def _has_decreased(origin: _Trial, step: float, value: float) -> bool:
+    return value <= origin.value + _SUFFICIENT_DECREASE * step * origin.slope
+
+
+def _aim(line: Callable[[float], P], origin: _Trial, step: float) -> tuple[float, P]:
+    """Find the minimum by values alone, through a cubic fitted to the origin and the last two probes."""
+    last_step = last_bend = math.nan
+    for n_left in reversed(range(_MAX_PROBES)):
+        point = line(step)
+        # The model is value(t) = origin.value + origin.slope t + square t^2 + cube t^3.
+        bend = ((point.value - origin.value) / step - origin.slope) / step
+        cube = (bend - last_bend) / (step - last_step) if math.isfinite(last_bend) else 0.0
+        square = bend - cube * step
+        slope = origin.slope + step * (2 * square + 3 * cube * step)
+        if not n_left or abs(slope) <= -0.5 * _FLATNESS * origin.slope:
+            break
+        discriminant = square * square - 3 * cube * origin.slope
+        root = square + math.sqrt(discriminant) if discriminant >= 0 else 0.0
+        guess = -origin.slope / root if root > 0 else math.inf if slope < 0 else 0.0
+        last_step, last_bend, step = step, bend, min(max(guess, 0.1 * step), 10 * step)
+        if step == last_step:
+            break
+    return step, point
+
+
+def _refine(line: Callable[[float], P], direction: Tensor, origin: _Trial, step: float, point: P) -> tuple[float, P]:
+    """Until the Wolfe conditions hold, extrapolate to bracket a minimum and then narrow the bracket, by cubic fits."""
+    near, far, best = origin, None, (step, point)
     for _ in range(_MAX_EVALUATIONS):
-        value, gradient = objective(point.add(direction, alpha=step))
-        trial = _Point(step, value, float(gradient @ direction), gradient)
-        best = trial if value < best.value else best
-        has_decreased = value <= origin.value + _SUFFICIENT_DECREASE * step * origin.slope
+        trial = _Trial(step, point.value, float(point.gradient @ direction))
+        best = best if best[1].value <= point.value or math.isnan(point.value) else (step, point)
+        has_decreased = _has_decreased(origin, step, trial.value)
         if has_decreased and abs(trial.slope) <= -_FLATNESS * origin.slope:
-            return trial
+            return step, point
         previous = near
         if has_decreased and trial.slope < 0:
             near = trial
@@ -63,10 +101,11 @@ def _line_search(objective: Objective, point: Tensor, direction: Tensor, origin:
             guess, margin = _cubic_minimum(near, far), 0.1 * (far.step - near.step)
             inside = min(max(guess, near.step + margin), far.step - margin)
             step = inside if math.isfinite(guess) else (near.step + far.step) / 2
+        point = line(step)
     return best
 
 
-def _cubic_minimum(a: _Point, b: _Point) -> float:
+def _cubic_minimum(a: _Trial, b: _Trial) -> float:
     """Where the cubic with these values and slopes has its minimum; NaN if it has none."""
     try:
         excess = a.slope + b.slope - 3 * (a.value - b.value) / (a.step - b.step)

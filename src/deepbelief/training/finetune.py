@@ -18,6 +18,7 @@ from deepbelief.optimizers.conjugate import conjugate_gradient
 from deepbelief.optimizers.descent import AdamW, one_cycle
 from deepbelief.optimizers.whitened import WhitenedAdamW
 from deepbelief.training.loop import Budget, Clock, Learner, Record, Run
+from deepbelief.training.surface import Surface
 
 _LINE_SEARCHES = 3
 
@@ -107,9 +108,6 @@ class Tuner(Learner):
             inputs = torch.add(inputs, self.noise.jitter(inputs.shape), alpha=self.tuning.input_noise)
         return inputs
 
-    def backward(self, trace: Trace, targets: Tensor, weights: Tensor) -> list[Tensor]:
-        return self.network.deltas(trace, self.tuning.loss.gradient(trace.outputs, targets).mul_(weights))
-
     def end_epoch(self) -> dict[str, float]:
         mean_loss = float(self.team.average_([self.loss_sum / self.rows_seen])[0])
         self.loss_sum.zero_()
@@ -144,7 +142,8 @@ class DescentTuner(Tuner):
         self.loss_sum.add_(tuning.loss.per_row(trace.outputs, targets) @ weights[:, 0], alpha=n_rows)
         self.rows_seen += n_rows
         rate = tuning.learning_rate * (0.3 if clock.progress is None else one_cycle(clock.progress))
-        self.update(trace, self.backward(trace, targets, weights), rate, clock.share)
+        deltas = network.deltas(trace, tuning.loss.gradient(trace.outputs, targets).mul_(weights))
+        self.update(trace, deltas, rate, clock.share)
 
     def _adversarial(self, inputs: Tensor, targets: Tensor, weights: Tensor) -> list[Tensor]:
         """Push each row the way that raises its loss fastest (Goodfellow et al. 2015).
@@ -193,27 +192,15 @@ class ConjugateTuner(Tuner):
     """Hinton and Salakhutdinov (2006): three line searches on each batch's summed loss, restarted at every batch."""
 
     def step(self, batch: Sequence[Tensor], clock: Clock) -> None:
-        network = self.network
         inputs, targets, weights = self.corrupt(batch[0]), batch[1], batch[2]
-        masks = network.dropout_masks(len(inputs), self.tuning.dropout, self.noise)
-        sizes = [parameter.numel() for parameter in network.parameters]
-        self.evaluations_per_step = 0
-
-        def objective(point: Tensor) -> tuple[float, Tensor]:
-            self.evaluations_per_step += 1
-            network.assign(list(point.split(sizes)))
-            trace = network.forward(inputs, masks)
-            gradients = network.gradients(trace, self.backward(trace, targets, weights))
-            return float(self.tuning.loss.per_row(trace.outputs, targets) @ weights[:, 0]), _flat(gradients)
-
-        point, value = conjugate_gradient(objective, _flat(network.parameters), _LINE_SEARCHES)
-        network.assign(list(point.split(sizes)))
-        self.loss_sum.add_(value)
+        masks = self.network.dropout_masks(len(inputs), self.tuning.dropout, self.noise)
+        surface = Surface(self.network, self.tuning.loss, inputs, targets, weights, masks)
+        start = surface.start()
+        found = start if start.value < surface.resolution else conjugate_gradient(start, _LINE_SEARCHES)
+        self.network.assign(found.network.parameters)
+        self.evaluations_per_step = surface.n_evaluations
+        self.loss_sum.add_(found.value)
         self.rows_seen += len(inputs)
-
-
-def _flat(tensors: list[Tensor]) -> Tensor:
-    return torch.cat([tensor.reshape(-1) for tensor in tensors])
 
 
 def make_tuner(network: Network, examples: Examples, tuning: Tuning, run: Run) -> Tuner:
