@@ -10,7 +10,10 @@ from distributed import Client, LocalCluster
 from matplotlib.figure import Figure
 from scipy import stats
 
-from deepbelief import RBM, BoostedDBNClassifier, compare, plots
+from deepbelief import RBM, BoostedDBNClassifier, DBNClassifier, compare, plots
+from deepbelief.data.dataset import load_dataset
+from deepbelief.experiments import papers
+from deepbelief.experiments.study import Workers
 from deepbelief.trainers import CD
 
 SMALL = {"hidden_layer_sizes": (8, 6), "epochs": 2, "finetune_epochs": 2, "n_trials": 3, "n_jobs": 1}
@@ -98,6 +101,30 @@ def test_reproduce(cli, idx_folder, tmp_path, paper, n_methods):
     assert len(trials) == n_methods
     assert trials["test_error"].between(0, 1).all()
     assert (tmp_path / "filters.png").exists()
+
+
+def test_the_pseudo_boost_tables_are_those_of_the_models(idx_folder, tmp_path):
+    data = load_dataset(idx_folder)
+    papers.reproduce("pseudo-boost", data, tmp_path, Workers(n_jobs=1), max_epochs=1)
+    errors, by_size, times = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("table_1", "table_2", "times"))
+    settings = {
+        "trainer": CD(init_std=0.1, momentum=0.2, initial_momentum=0.2),
+        "pretrain_epochs": 1,
+        "solver": "cg",
+        "visible_units": "bernoulli",
+        "random_state": 0,
+    }
+    models = {
+        "DBN": DBNClassifier((784, 256), finetune_epochs=1, **settings),
+        "PB-DBN": BoostedDBNClassifier((784, 256), finetune_epochs=1, algorithm="paper", **settings),
+        "control": DBNClassifier((784, 256), finetune_epochs=6, **settings),
+    }
+    for name, model in models.items():
+        error = 100 * (1 - model.fit(data.X, data.y).score(data.test.X, data.test.y))
+        assert errors.at[0, f"{name}, test"] == pytest.approx(error, abs=0.7)  # threads change the rounding
+    assert by_size.loc[1, ["1", "6"]].tolist() == errors.loc[0, ["DBN, test", "PB-DBN, test"]].tolist()
+    np.testing.assert_allclose(times["Eq. 10"] - times["Eq. 9"], 5 * times["t_rbm"])
+    assert (tmp_path / "member_filters.png").exists()
 
 
 def test_the_compare_command(cli, tmp_path):

@@ -3,17 +3,23 @@
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from deepbelief.cli.output import print_table, say
 from deepbelief.cli.training import parse_layers
 from deepbelief.data.dataset import load_dataset
 from deepbelief.data.reading import Reading
 from deepbelief.experiments import comparison, papers
-from deepbelief.experiments.report import readable_summary
+from deepbelief.experiments.report import readable_summary, readable_table
 from deepbelief.experiments.results import Results
 from deepbelief.experiments.study import Workers
 
 
 def _show(results: Results, folder: Path) -> None:
+    for _, caption, content in results.exhibits:
+        if isinstance(content, pd.DataFrame):
+            say(caption)
+            print_table(content.columns, readable_table(content).itertuples(index=False))
     table = readable_summary(results, results.headline_metrics).reset_index()
     print_table(table.columns, table.itertuples(index=False))
     say(f"Means with 95% confidence intervals. The report is {folder / 'report.html'}.")

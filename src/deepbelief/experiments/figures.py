@@ -117,6 +117,9 @@ def study_figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
             "The weights of the 24 rows that end heaviest",
             _panels(results.pictures("row_weights"), None),
         )
+    if filters := results.pictures("member_filters"):
+        caption = "Eight first-layer filters: after pre-training, in the first member (a plain DBN), and in the last"
+        yield "member_filters", caption, _panels(filters, shape, signed=True)
     if filters := results.pictures("filters"):
         yield "filters", "First-layer filters after pre-training", _panels(filters, shape, signed=True)
         rebuilt = results.pictures("reconstructions")

@@ -10,6 +10,7 @@ import joblib
 from deepbelief.data.dataset import Dataset
 from deepbelief.estimators.boosted import BoostedDBNClassifier
 from deepbelief.estimators.classifier import DBNClassifier
+from deepbelief.experiments import pseudo_boost
 from deepbelief.experiments.report import write_report
 from deepbelief.experiments.results import Results
 from deepbelief.experiments.study import Study, Workers
@@ -48,7 +49,7 @@ def _pseudo_boost(data: Dataset, longest: int) -> tuple[dict[str, Any], Dataset]
         for sizes in ((784, 256), (784, 784, 256)):
             shared: dict[str, Any] = {"trainer": trainer, "pretrain_epochs": epochs} | _CLASSIC
             name = f"{'-'.join(map(str, sizes))}, {epochs}-{epochs}"
-            n_members = 8 if len(sizes) == 3 and epochs == 10 else 6  # Table 2 goes up to eight
+            n_members = 8 if len(sizes) == 3 and epochs == 10 else pseudo_boost.MEMBERS  # Table 2 goes up to eight
             methods[f"PB-DBN {name}"] = BoostedDBNClassifier(
                 sizes,
                 finetune_epochs=epochs,
@@ -58,7 +59,8 @@ def _pseudo_boost(data: Dataset, longest: int) -> tuple[dict[str, Any], Dataset]
                 resample=True,
                 **shared,
             )
-            methods[f"DBN {name}, as long as six"] = DBNClassifier(sizes, finetune_epochs=6 * epochs, **shared)
+            control = DBNClassifier(sizes, finetune_epochs=pseudo_boost.MEMBERS * epochs, **shared)
+            methods[f"DBN {name}, as long as six"] = control
     return methods, data
 
 
@@ -98,5 +100,7 @@ def reproduce(
     n_threads = joblib.cpu_count() if len(methods) == 1 else 1
     workers = replace(workers, n_jobs=1) if n_threads > 1 else workers
     results = Study(title + " (quick form)" * quick, methods, data, seeds, n_threads).run(folder, workers)
+    if recipe is _pseudo_boost:
+        results.exhibits = pseudo_boost.exhibits(results)
     write_report(results, folder)
     return results

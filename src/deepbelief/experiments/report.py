@@ -7,6 +7,7 @@ from html import escape
 from pathlib import Path
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from deepbelief.data.writing import write_table
 from deepbelief.experiments.figures import study_figures
@@ -39,6 +40,21 @@ def readable_summary(results: Results, metrics: Sequence[str], with_tests: bool 
     return table.fillna("").rename(columns=lambda name: name.replace("_", " ")).rename_axis(columns=None)
 
 
+def readable_table(table: pd.DataFrame) -> pd.DataFrame:
+    return table.map(lambda cell: f"{cell:.2f}" if isinstance(cell, float) else cell, na_action="ignore").fillna("")
+
+
+def _section(folder: Path, name: str, caption: str, content: pd.DataFrame | Figure) -> str:
+    """Save a table or a figure in a file of its own, and return its HTML."""
+    caption = escape(caption)
+    if isinstance(content, pd.DataFrame):
+        write_table(content, folder / f"{name}.csv")
+        return f"<h2>{caption}</h2><div>{readable_table(content).to_html(border=0, index=False)}</div>"
+    save_figure(content, folder / f"{name}.png")
+    picture = base64.b64encode((folder / f"{name}.png").read_bytes()).decode()
+    return f'<h2>{caption}</h2><img alt="{caption}" src="data:image/png;base64,{picture}">'
+
+
 def write_report(results: Results, folder: PathLike) -> None:
     folder, metrics, settings = Path(folder), list(results.trials.columns[2:]), results.settings
     for name, table in {"summary": results.summary, "trials": results.trials, "curves": results.curves}.items():
@@ -48,6 +64,7 @@ def write_report(results: Results, folder: PathLike) -> None:
         "Prediction after fine-tuning": [m for m in metrics if m.startswith(("test", "train"))],
         "Mean-field reconstruction of held-out rows": [m for m in metrics if m.startswith(("stack", "mean_field"))],
         "Sampled reconstruction of held-out rows": [m for m in metrics if m.startswith("sampled")],
+        "Likeness of the first and last member's first-layer filters": [m for m in metrics if m.endswith("cosine")],
         "Cost": [m for m in metrics if m.endswith(("seconds", "mb"))],
     }
     parts = [
@@ -57,14 +74,12 @@ def write_report(results: Results, folder: PathLike) -> None:
         "number of tests. Bands are one standard deviation. Above layer 1 each method reconstructs its own features, "
         "so compare only the whole stack's error there. Memory is the peak of the process that ran the trial.</p>",
     ]
+    parts += [_section(folder, *exhibit) for exhibit in results.exhibits]
     for heading, chosen in groups.items():
         if chosen:
             table = readable_summary(results, chosen, with_tests=heading != "Cost").rename_axis(index=None)
             parts.append(f"<h2>{heading}</h2><div>{table.to_html(border=0, escape=True)}</div>")
-    for name, caption, figure in study_figures(results):
-        save_figure(figure, folder / f"{name}.png")
-        picture = base64.b64encode((folder / f"{name}.png").read_bytes()).decode()
-        parts.append(f'<h2>{escape(caption)}</h2><img alt="{escape(caption)}" src="data:image/png;base64,{picture}">')
+    parts += [_section(folder, *figure) for figure in study_figures(results)]
     described = escape(json.dumps(settings, indent=1))
     parts.append("<h2>To run it again</h2>")
     parts.append(f"<details><summary>Settings, seeds and versions</summary><pre>{described}</pre></details>")

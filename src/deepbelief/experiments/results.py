@@ -1,16 +1,25 @@
 """A study's trials as tidy tables, with their statistics."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from scipy import stats
 
 from deepbelief.data.dataset import Dataset
 from deepbelief.experiments.trial import Trial
+
+
+class Exhibit(NamedTuple):
+    """A table or figure of a report. `name` is its file's stem."""
+
+    name: str
+    caption: str
+    content: pd.DataFrame | Figure
 
 
 @dataclass
@@ -18,6 +27,7 @@ class Results:
     settings: dict[str, Any]
     raw_trials: list[Trial]
     held_out: Dataset
+    exhibits: list[Exhibit] = field(default_factory=list)  # those particular to this study
 
     @property
     def methods(self) -> list[str]:

@@ -77,14 +77,24 @@ class _Observer:
                 figures[f"{kind}_test_layer_{number}"] = float(error)
         return figures
 
-    def pictures(self) -> dict[str, list]:
-        if self.stack is None or self.data.image_shape is None:
-            return {}
-        images = {
-            "filters": self.stack.layers_[0].weights.T[:_PICTURES, : self.data.X.shape[1]].cpu().numpy(),
-            "reconstructions": self.stack.reconstruct(self.held_out.X[:_PICTURES]),
-        }
-        return {name: rows.astype(float).round(4).tolist() for name, rows in images.items()}
+    def pictures(self, model: Any) -> dict[str, list]:
+        arrays, is_committee = {}, hasattr(model, "committee_")
+        if self.stack is not None and self.data.image_shape is not None:
+            pretrained = self.stack.layers_[0].weights
+            arrays["filters"] = self._filters([pretrained])
+            arrays["reconstructions"] = self.stack.reconstruct(self.held_out.X[:_PICTURES])
+            if is_committee:
+                members = [model.estimators_[index].weights[0] for index in (0, -1)]
+                arrays["member_filters"] = self._filters([pretrained, *members])
+        if is_committee:
+            heaviest = np.argsort(-model.sample_weights_[-1], kind="stable")[:_PICTURES]
+            arrays["row_weights"] = model.sample_weights_[:, heaviest] * len(self.data)
+        return {name: rows.astype(float).round(4).tolist() for name, rows in arrays.items()}
+
+    def _filters(self, matrices: list[torch.Tensor]) -> np.ndarray:
+        """The same first few hidden units of each weight matrix."""
+        n_units, n_pixels = _PICTURES // len(matrices), self.data.X.shape[1]
+        return np.vstack([weights.T[:n_units, :n_pixels].cpu().numpy() for weights in matrices])
 
 
 def _prediction_errors(model: Any, parts: dict[str, Dataset]) -> dict[str, float]:
@@ -103,10 +113,10 @@ def run_trial(method: str, template: Any, seed: int, data: Dataset, n_threads: i
             start = time.perf_counter()
             model.predict(data.test.X)
             figures["predict_seconds"] = time.perf_counter() - start
-        pictures = observer.pictures() if keeps_pictures else {}
-    if keeps_pictures and hasattr(model, "sample_weights_"):
-        heaviest = np.argsort(-model.sample_weights_[-1], kind="stable")[:_PICTURES]
-        pictures["row_weights"] = (model.sample_weights_[:, heaviest] * len(data)).tolist()
+        pictures = observer.pictures(model) if keeps_pictures else {}
+        if hasattr(model, "committee_"):
+            first, last = (model.estimators_[index].weights[0] for index in (0, -1))
+            figures["member_filter_cosine"] = float(torch.cosine_similarity(first, last, dim=0).mean())
     records = model.history_
     stage_ends = [
         r
