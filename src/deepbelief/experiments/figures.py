@@ -82,7 +82,8 @@ def _prediction(results: Results, records: pd.DataFrame, x: str) -> Figure:
 
 def _panels(pictures: dict[str, np.ndarray], shape: tuple[int, ...] | None, signed: bool = False) -> Figure:
     n_columns = min(len(pictures), 3)
-    figure, axes = _grid(-(-len(pictures) // n_columns), n_columns, height=2.3 if shape else 3.1)
+    figure, axes = _grid(-(-len(pictures) // n_columns), n_columns, height=1.6 if shape else 3.1)
+    figure.set_layout_engine("constrained", wspace=0.08)
     for ax, (name, rows) in zip(axes.flat, pictures.items(), strict=False):
         drawn = plot_images(rows, shape, ax, n_columns=8, signed=signed) if shape else plot_weight_paths(rows, ax)
         drawn.set_title(as_text(name), fontsize="medium")

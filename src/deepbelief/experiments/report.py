@@ -21,8 +21,8 @@ h2 { margin-top: 2.2rem; font-size: 1.15rem }
 img { max-width: 100% }
 div, pre { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: .9rem }
-th, td { padding: .3rem .8rem; border-bottom: 1px solid #d8dce3; text-align: right; white-space: nowrap }
-th:first-child { text-align: left }
+th, td { padding: .3rem .8rem; border-bottom: 1px solid #d8dce3; text-align: right }
+th:first-child, td:first-child { text-align: left; white-space: nowrap }
 """
 
 
@@ -33,7 +33,7 @@ def readable_summary(results: Results, metrics: Sequence[str], with_tests: bool 
         scale, unit = (100, "%") if row["metric"].endswith("_error") else (1, "")
         interval = float(f"{scale * row['ci95']:.2g}")  # so that 180 is not written as 1.8e+02
         text = f"{scale * row['mean']:.4g}{unit}" + (f" ± {interval:g}" if pd.notna(interval) else "")
-        return text + (f" (p = {row['p_value']:.2g})" if with_tests and pd.notna(row["p_value"]) else "")
+        return text + (f" (p\xa0=\xa0{row['p_value']:.2g})" if with_tests and pd.notna(row["p_value"]) else "")
 
     cells = results.summary.assign(text=results.summary.apply(cell, axis=1))
     table = cells.pivot(index="method", columns="metric", values="text").reindex(results.methods)[list(metrics)]
