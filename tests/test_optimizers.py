@@ -164,6 +164,24 @@ def test_line_searches_meet_the_strong_wolfe_conditions(seed):
         assert abs(after.gradient @ direction) <= 0.1 * abs(before.gradient @ direction)
 
 
+def test_line_searches_need_few_values_where_the_loss_is_exponential():
+    rng, n_values = np.random.default_rng(0), []
+    for _ in range(30):
+        margins, offsets, calls = rng.normal(size=(40, 5)), rng.normal(size=40) * 4 - 20, []
+
+        def loss(x, margins=margins, offsets=offsets, calls=calls):
+            calls.append(x)
+            return np.exp(margins @ x + offsets).sum()
+
+        def gradient(x, margins=margins, offsets=offsets):
+            return np.exp(margins @ x + offsets) @ margins
+
+        start = Point(loss, gradient, np.zeros(5), [])
+        assert conjugate_gradient(start, 3).value < start.value
+        n_values.append(len(calls))
+    assert np.mean(n_values) < 12
+
+
 @pytest.mark.parametrize("beyond", [np.inf, np.nan])
 def test_conjugate_gradient_steps_back_from_overflow(beyond):
     start = Point(lambda x: (x[0] - 1) ** 2 if x[0] < 1.01 else beyond, lambda x: 2 * (x - 1), [0.9], [])

@@ -31,13 +31,19 @@ class _Trial(NamedTuple):
     slope: float
 
 
+class _Fit(NamedTuple):
+    slope: float  # of the value, at the first probe
+    minimum: float
+    skew: float  # how far from a parabola
+
+
 def conjugate_gradient(point: P, n_line_searches: int) -> P:
     """Minimise a function that is never negative from `point`, beginning along the gradient."""
     direction = -point.gradient
     slope = float(point.gradient @ direction)
     step = _FIRST_DROP * point.value / -slope if slope else 0.0
     for n_left in reversed(range(n_line_searches)):
-        if not slope < 0 < step:
+        if not (slope < 0 < step and point.value > 0):
             break
         line, origin = point.along(direction), _Trial(0.0, point.value, slope)
         step, found = _aim(line, origin, step)
@@ -60,24 +66,42 @@ def _has_decreased(origin: _Trial, step: float, value: float) -> bool:
 
 
 def _aim(line: Callable[[float], P], origin: _Trial, step: float) -> tuple[float, P]:
-    """Find the minimum by values alone, through a cubic fitted to the origin and the last two probes."""
-    last_step = last_bend = math.nan
-    for n_left in reversed(range(_MAX_PROBES)):
-        point = line(step)
-        # The model is value(t) = origin.value + origin.slope t + square t^2 + cube t^3.
-        bend = ((point.value - origin.value) / step - origin.slope) / step
-        cube = (bend - last_bend) / (step - last_step) if math.isfinite(last_bend) else 0.0
-        square = bend - cube * step
-        slope = origin.slope + step * (2 * square + 3 * cube * step)
-        if not n_left or abs(slope) <= -0.5 * _FLATNESS * origin.slope:
+    """Find the minimum by values alone, through a cubic fitted to the origin, the best probe and its neighbour."""
+    points: dict[float, P] = {}
+    values: dict[float, float] = {}
+    for _ in range(_MAX_PROBES):
+        points[step] = point = line(step)
+        values[step] = math.inf if math.isnan(point.value) else point.value
+        best = min(sorted(values), key=values.__getitem__)
+        nearest = sorted((abs(t - best), t, value) for t, value in values.items() if t == best or value < math.inf)
+        probes = [(t, value) for _, t, value in nearest[:2]]
+        # A loss that a few rows dominate falls and rises exponentially, and then its logarithm fits better.
+        fit = min(_fit(origin, probes, False), _fit(origin, probes, True), key=lambda fit: fit.skew)
+        if _has_decreased(origin, best, values[best]) and abs(fit.slope) <= -0.5 * _FLATNESS * origin.slope:
             break
-        discriminant = square * square - 3 * cube * origin.slope
-        root = square + math.sqrt(discriminant) if discriminant >= 0 else 0.0
-        guess = -origin.slope / root if root > 0 else math.inf if slope < 0 else 0.0
-        last_step, last_bend, step = step, bend, min(max(guess, 0.1 * step), 10 * step)
-        if step == last_step:
+        below = max((t for t in values if t < best), default=0.0)
+        above = min((t for t in values if t > best), default=4 * best)
+        step = min(max(fit.minimum, below + 0.1 * (best - below)), best + 0.7 * (above - best))
+        if step in values:
             break
-    return step, point
+    return best, points[best]
+
+
+def _fit(origin: _Trial, probes: list[tuple[float, float]], is_logarithmic: bool) -> _Fit:
+    """Fit linear t + square t^2 + cube t^3 to the relative change of the value, at one or two (step, value) pairs."""
+    linear = origin.slope / origin.value
+
+    def bend(step: float, value: float) -> float:
+        change = math.log(max(value / origin.value, 1e-30)) if is_logarithmic else value / origin.value - 1
+        return (change / step - linear) / step
+
+    (step, value), other = probes[0], probes[-1]
+    cube = (bend(*other) - bend(step, value)) / (other[0] - step) if len(probes) > 1 else 0.0
+    square = bend(step, value) - cube * step
+    slope = (value if is_logarithmic else origin.value) * (linear + step * (2 * square + 3 * cube * step))
+    discriminant = square * square - 3 * cube * linear
+    root = square + math.sqrt(discriminant) if discriminant >= 0 else 0.0
+    return _Fit(slope, -linear / root if root > 0 else math.inf if slope < 0 else 0.0, abs(cube))
 
 
 def _refine(line: Callable[[float], P], direction: Tensor, origin: _Trial, step: float, point: P) -> tuple[float, P]:
