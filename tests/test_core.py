@@ -16,6 +16,7 @@ from deepbelief.core.network import Network
 from deepbelief.core.noise import Noise
 from deepbelief.core.rows import Rows
 from deepbelief.core.tempering import TemperedChains
+from deepbelief.optimizers.conjugate import conjugate_gradient
 from deepbelief.training.loop import batches
 from deepbelief.training.surface import Surface
 
@@ -127,3 +128,9 @@ def test_the_thread_limit_is_private_and_put_back():
         assert torch.get_num_threads() == 1
         assert pool.submit(torch.get_num_threads).result() == before
     assert torch.get_num_threads() == before
+
+
+def test_a_line_search_on_a_plateau_does_not_overflow():
+    network = Network([torch.zeros(1, 2)], [torch.zeros(2)], ["linear"])
+    start = Surface(network, SOFTMAX, torch.tensor([[1e-20], [-1e-20]]), torch.eye(2), torch.ones(2, 1), []).start()
+    assert conjugate_gradient(start, 3).value <= start.value

@@ -8,6 +8,7 @@ from torch import Tensor
 
 _SUFFICIENT_DECREASE, _FLATNESS, _MAX_EVALUATIONS, _MAX_PROBES = 0.05, 0.1, 20, 8
 _FIRST_DROP = 0.3  # the share of the value that the first step would remove, were the function linear
+_PLATEAU = 1e-8  # a gradient below this share of the value ends the descent, whose steps would overflow
 
 
 class Point(Protocol):
@@ -43,7 +44,7 @@ def conjugate_gradient(point: P, n_line_searches: int) -> P:
     slope = float(point.gradient @ direction)
     step = _FIRST_DROP * point.value / -slope if slope else 0.0
     for n_left in reversed(range(n_line_searches)):
-        if not (slope < 0 < step and point.value > 0):
+        if not (slope < 0 and 0 < _PLATEAU * point.value < math.sqrt(-slope)):
             break
         line, origin = point.along(direction), _Trial(0.0, point.value, slope)
         step, found = _aim(line, origin, step)
