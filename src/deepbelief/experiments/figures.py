@@ -81,7 +81,7 @@ def _prediction(results: Results, records: pd.DataFrame, x: str) -> Figure:
 
 
 def _panels(pictures: dict[str, np.ndarray], shape: tuple[int, ...] | None, signed: bool = False) -> Figure:
-    n_columns = min(len(pictures), 3)
+    n_columns = 2 if len(pictures) == 4 else min(len(pictures), 3)
     figure, axes = _grid(-(-len(pictures) // n_columns), n_columns, height=1.6 if shape else 3.1)
     figure.set_layout_engine("constrained", wspace=0.08)
     for ax, (name, rows) in zip(axes.flat, pictures.items(), strict=False):
