@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from deepbelief.core.flat import flatten
 from deepbelief.core.linalg import product
 from deepbelief.core.noise import Noise
 from deepbelief.core.state import Stateful
@@ -48,7 +49,7 @@ class Layer(Stateful):
 
     def flatten(self) -> Tensor:
         """The weights and both biases as one vector: an individual of an evolving population."""
-        return torch.cat([tensor.reshape(-1) for tensor in self.parameters])
+        return flatten(self.parameters)
 
     def unflatten(self, vectors: Tensor) -> "Layer":
         """Views of flattened parameters. A matrix of vectors gives a whole population, on a leading axis."""

@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from deepbelief.core.flat import flatten, views_like
 from deepbelief.core.linalg import product
 from deepbelief.core.losses import Loss
 from deepbelief.core.network import Network
@@ -33,12 +34,11 @@ class Surface:
         return 4 * len(self.inputs) * torch.finfo(self.targets.dtype).eps
 
     def start(self) -> "Position":
-        parameters = _flat(self.network.parameters)
+        parameters = flatten(self.network.parameters)
         return Position(self, parameters, self.first_input(parameters))
 
     def network_at(self, parameters: Tensor) -> Network:
-        own, depth = self.network.parameters, len(self.network)
-        parts = [part.view_as(like) for part, like in zip(parameters.split([p.numel() for p in own]), own, strict=True)]
+        parts, depth = views_like(parameters, self.network.parameters), len(self.network)
         return Network(parts[:depth], parts[depth:], self.network.units)
 
     def first_input(self, parameters: Tensor) -> Tensor:
@@ -61,14 +61,10 @@ class Position:
     def gradient(self) -> Tensor:
         surface, trace = self.surface, self.trace
         output_gradient = surface.loss.gradient(self.outputs, surface.targets).mul_(surface.weights).to(trace.outputs)
-        return _flat(self.network.gradients(trace, self.network.deltas(trace, output_gradient)))
+        return flatten(self.network.gradients(trace, self.network.deltas(trace, output_gradient)))
 
     def along(self, direction: Tensor) -> Callable[[float], "Position"]:
         shift = self.surface.first_input(direction)
         return lambda step: Position(
             self.surface, self.parameters.add(direction, alpha=step), self.first_input.add(shift, alpha=step)
         )
-
-
-def _flat(tensors: list[Tensor]) -> Tensor:
-    return torch.cat([tensor.reshape(-1) for tensor in tensors])

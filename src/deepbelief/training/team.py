@@ -6,6 +6,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from deepbelief.core.flat import flatten, views_like
+
 
 @dataclass(frozen=True)
 class Team:
@@ -25,10 +27,10 @@ class Team:
 
     def average_(self, tensors: list[Tensor]) -> list[Tensor]:
         if self.size > 1:
-            flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
+            flat = flatten(tensors)
             dist.all_reduce(flat)
-            for tensor, total in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
-                torch.div(total.view_as(tensor), self.size, out=tensor)
+            for tensor, total in zip(tensors, views_like(flat, tensors), strict=True):
+                torch.div(total, self.size, out=tensor)
         return tensors
 
     def gather(self, value: object) -> list:
