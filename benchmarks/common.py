@@ -13,7 +13,7 @@ import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 
-from deepbelief.data.dataset import load_dataset
+from deepbelief.data.loading import load_dataset
 
 warnings.simplefilter("ignore", ConvergenceWarning)
 TABLES = ("letter", "satellite", "shuttle", "sonar", "vehicle", "votes", "concrete")

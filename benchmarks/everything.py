@@ -13,7 +13,7 @@ from common import images, main, median_seconds, row, table, timed
 from torch.utils.flop_counter import FlopCounterMode
 
 from deepbelief import DBN, RBM, BoostedDBNClassifier, DBNAutoencoder, DBNClassifier, DBNRegressor, load, save
-from deepbelief.core.linalg import product
+from deepbelief.kernels.products import product
 
 CALL_SECONDS = 1e-4  # about what scikit-learn's input checks take
 

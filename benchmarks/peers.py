@@ -16,7 +16,7 @@ from scipy.stats import ortho_group
 from sklearn.neural_network import BernoulliRBM
 
 from deepbelief import RBM, BoostedDBNClassifier, DBNClassifier
-from deepbelief.core.fitness import Fitness
+from deepbelief.models.fitness import Fitness
 from deepbelief.optimizers import DiagonalCMA, FullCMA, LimitedCMA
 from deepbelief.trainers import CMAES, GA
 

@@ -11,7 +11,8 @@ import torch
 from hypothesis import settings
 from sklearn.datasets import load_digits
 
-from deepbelief.core.layer import Layer
+from deepbelief.models.layer import Layer
+from deepbelief.models.units import UNITS
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -40,7 +41,10 @@ def people():
 def tiny_layer(n_visible=4, n_hidden=3, seed=0, scale=1.0, **kinds):
     generator = torch.Generator().manual_seed(seed)
     shapes = (n_visible, n_hidden), (n_visible,), (n_hidden,)
-    return Layer(*(scale * torch.randn(shape, generator=generator) for shape in shapes), **kinds)
+    return Layer(
+        *(scale * torch.randn(shape, generator=generator) for shape in shapes),
+        **{side: UNITS[name] for side, name in kinds.items()},
+    )
 
 
 def all_states(n_units):

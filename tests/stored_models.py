@@ -19,9 +19,23 @@ def table_and_targets():
     return table, np.where(table["x"] > 0, "up", "down"), np.column_stack([table["x"] ** 3, n])
 
 
-def outputs(model):
+def every_kind_of_column():
+    n = np.arange(150)
+    moments = pd.Series(pd.date_range("2020-01-01", periods=150, freq="101h", tz="Europe/Oslo"))
+    return table_and_targets()[0].assign(
+        order_id=n * 7,
+        price=[f"{value:.2f}".replace(".", ",") for value in n % 17 * 1.25],
+        paid=["yes", "no", None] * 50,
+        moment=moments.mask(n == 3),
+        until=moments.dt.strftime("%d/%m/%Y").mask(n % 4 == 0, "31/12/9999"),
+        wait=pd.to_timedelta(n % 11, "h"),
+        remark=[f"part {k % 13} of lot {k} was late" for k in n],
+    )
+
+
+def outputs(model, table=None):
     method = next(name for name in ("predict_proba", "predict", "transform") if hasattr(model, name))
-    return getattr(model, method)(table_and_targets()[0][:12])
+    return getattr(model, method)((table_and_targets()[0] if table is None else table)[:12])
 
 
 X, LABELS, VALUES = table_and_targets()

@@ -7,13 +7,22 @@ from pathlib import Path
 import pytest
 
 import deepbelief
-from deepbelief.storage.codec import ESTIMATORS
+from deepbelief.storage.schema import ESTIMATORS
 from deepbelief.trainers import TRAINERS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.S | re.M)  # long or online commands are in `console` blocks
-LEVELS = ["files cells core optimizers", "training trainers", "estimators", "storage data", "plots experiments cli"]
+LEVELS = [
+    "files kernels",
+    "models optimizers",
+    "engine",
+    "trainers finetuning",
+    "columns",
+    "estimators",
+    "storage data",
+    "plots experiments cli",
+]
 
 
 @pytest.mark.parametrize(
@@ -51,7 +60,15 @@ def test_the_reference_names_every_parameter(kind):
 def test_imports_point_one_way():
     package = Path(deepbelief.__file__).parent
     level = {name: number for number, names in enumerate(LEVELS) for name in names.split()}
-    for file in package.rglob("*.py"):
-        own = level.get(file.relative_to(package).parts[0].removesuffix(".py"), len(LEVELS))
-        for imported in re.findall(r"from deepbelief\.(\w+)", file.read_text()):
-            assert level[imported] <= own, f"{file.name} imports {imported}"
+    imports = set()
+    for file in package.glob("*/*.py"):
+        imports |= {(file.parent.name, name) for name in re.findall(r"from deepbelief\.(\w+)", file.read_text())}
+    for own, imported in imports:
+        assert level[imported] <= level[own], f"{own} imports {imported}"
+        assert own == imported or (imported, own) not in imports, f"{own} and {imported} import each other"
+
+
+def test_private_pytorch_calls_and_unit_names_each_live_in_one_file():
+    files = {file.name: file.read_text() for file in Path(deepbelief.__file__).parent.rglob("*.py")}
+    assert [name for name, text in files.items() if re.search(r"torch\.(ops|_)|ops\.aten", text)] == ["private.py"]
+    assert [name for name, text in files.items() if re.search(r'[=!]= "(bernoulli|gaussian|relu)"', text)] == []

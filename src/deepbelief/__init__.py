@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from deepbelief.engine.loop import DivergenceError
     from deepbelief.estimators.autoencoder import DBNAutoencoder
     from deepbelief.estimators.boosted import BoostedDBNClassifier
     from deepbelief.estimators.classifier import DBNClassifier
@@ -12,7 +13,6 @@ if TYPE_CHECKING:
     from deepbelief.estimators.regressor import DBNRegressor
     from deepbelief.experiments.comparison import compare
     from deepbelief.storage.model_file import load, save
-    from deepbelief.training.loop import DivergenceError
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,7 +36,7 @@ _MODULES = {
     "DBNRegressor": "estimators.regressor",
     "BoostedDBNClassifier": "estimators.boosted",
     "DBNAutoencoder": "estimators.autoencoder",
-    "DivergenceError": "training.loop",
+    "DivergenceError": "engine.loop",
     "compare": "experiments.comparison",
     "load": "storage.model_file",
     "save": "storage.model_file",

@@ -8,12 +8,20 @@ from pathlib import Path
 PathLike = str | os.PathLike[str]
 
 
+def is_stream(path: PathLike) -> bool:
+    """A device or a pipe. /dev/stdout is one even while it leads to a file, which the shell has opened."""
+    target = Path(path)
+    is_descriptor = target.is_relative_to("/dev/fd") or target.parent == Path("/dev")
+    return target.exists() and not target.is_dir() and (is_descriptor or not target.is_file())
+
+
 def write_atomically(path: PathLike, content: bytes) -> None:
     """Afterwards the file holds its old content or all of the new."""
-    target = Path(path).resolve()
-    if target.exists() and not target.is_file():  # a device or a pipe must not be replaced
-        target.write_bytes(content)
+    if is_stream(path):
+        with open(path, "ab") as file:
+            file.write(content)
         return
+    target = Path(path).resolve()
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as file:
@@ -34,7 +42,7 @@ def check_writable(path: PathLike) -> None:
     target = Path(path).resolve()
     if target.is_dir():
         raise IsADirectoryError(f"Cannot write {path}: it is a folder.")
-    if target.is_file() or not target.exists():
+    if not is_stream(path):
         try:
             tempfile.TemporaryFile(dir=target.parent).close()
         except OSError as error:

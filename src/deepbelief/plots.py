@@ -10,8 +10,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from sklearn.utils.validation import check_is_fitted
 
-from deepbelief.estimators.networks import network_of
 from deepbelief.files import PathLike, write_atomically
 
 
@@ -34,7 +34,7 @@ def image_shape(model: Any) -> tuple[int, ...]:
     """The shape of the training images if it is known, and else a square."""
     side = math.isqrt(model.n_features_in_)
     shape = getattr(model, "source_", {}).get("image_shape") or (side, side)
-    if math.prod(shape) != model.n_features_in_ or model.schema_.categories:
+    if math.prod(shape) != model.n_features_in_ or not model.columns_.are_numeric:
         raise ValueError(f"The model's {model.n_features_in_} columns do not form an image.")
     return shape
 
@@ -58,7 +58,8 @@ def plot_images(
 
 def plot_filters(model: Any, ax: Axes | None = None, n_filters: int = 64, shape: tuple[int, ...] | None = None) -> Axes:
     """The first layer's weights: as images if the input is one, and else as a heat map."""
-    weights = network_of(model).weights[0].T[:n_filters].numpy()
+    check_is_fitted(model)
+    weights = model.as_predictor().networks[0].weights[0].T[:n_filters].numpy()
     try:
         return plot_images(weights[:, : model.n_features_in_], shape or image_shape(model), ax, signed=True)
     except ValueError:

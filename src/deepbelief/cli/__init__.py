@@ -1,5 +1,6 @@
 """The command line. `app` declares it and imports nothing heavy; the other modules do the work."""
 
+import io
 import os
 import sys
 import warnings
@@ -13,6 +14,9 @@ def _one_line(prefix: str, message: object) -> None:
 def main() -> None:
     from deepbelief.cli.app import app
 
+    for stream in sys.stdout, sys.stderr:  # a label that the console cannot show must not end a run
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: _one_line("note:", message)
     try:
         app(prog_name="deepbelief")

@@ -21,7 +21,7 @@ Paper = StrEnum("Paper", {"evolutionary": "evolutionary", "pseudo_boost": "pseud
 Data = Annotated[
     str,
     Argument(
-        help="digits, mnist, fashion-mnist, a folder of IDX files, or a CSV, TSV, Parquet, xlsx, .npy or .npz file."
+        help="digits, mnist, fashion-mnist, a folder of IDX files, a text table, or Parquet, xlsx, ARFF, NumPy or .mat."
     ),
 ]
 Model = Annotated[Path, Argument(help="A model file.")]
@@ -82,6 +82,10 @@ def train(
     ] = 0.2,
     refit: Annotated[bool, Option(help="After that test, train again on all rows.")] = True,
     categorical: Annotated[list[str] | None, Option(metavar="COLUMN", help="Read this column as categories.")] = None,
+    kind: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=KIND", help="Read this column as a number, category, date, text or identifier."),
+    ] = None,
     drop: Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave this column out.")] = None,
     decimal: Decimal = None,
     encoding: Encoding = UTF8,
@@ -93,13 +97,13 @@ def train(
 ) -> None:
     """Train a model, report its quality on held-out rows, and save it."""
     from deepbelief.cli import training
-    from deepbelief.data.reading import Reading
+    from deepbelief.data.options import ReadOptions
 
-    reading = Reading(
+    options = ReadOptions(
         target,
         guess_target=True,
         task=str(task),
-        categorical=categorical or (),
+        kinds=training.column_kinds(kind or [], categorical or []),
         drop=drop or (),
         decimal=decimal,
         encoding=encoding,
@@ -118,7 +122,7 @@ def train(
         device=device,
         verbose=not quiet,
     )
-    training.train(data, reading, output, model, settings, training.Procedure(shrink, holdout, refit, resume, restart))
+    training.train(data, options, output, model, settings, training.Procedure(shrink, holdout, refit, resume, restart))
 
 
 @app.command()
@@ -260,11 +264,11 @@ def compare(
 ) -> None:
     """Compare trainers over seeded trials, and write tables, plots and a report."""
     from deepbelief.cli import studies
-    from deepbelief.data.reading import Reading
+    from deepbelief.data.options import ReadOptions
 
     studies.compare(
         data,
-        Reading(target, guess_target=True, decimal=decimal, encoding=encoding),
+        ReadOptions(target, guess_target=True, decimal=decimal, encoding=encoding),
         shrink,
         layers,
         output,

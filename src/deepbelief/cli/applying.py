@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,15 @@ import pandas as pd
 from sklearn.base import is_regressor
 
 from deepbelief import load
-from deepbelief.cli.output import check_output, print_quality
-from deepbelief.data.dataset import Dataset, find_column, load_dataset
-from deepbelief.data.reading import Reading
-from deepbelief.data.writing import write_table
-from deepbelief.experiments.quality import match_labels, quality
+from deepbelief.cli.output import PICTURE_SUFFIXES, check_output, print_quality
+from deepbelief.columns.cells import is_text
+from deepbelief.columns.labels import match_labels
+from deepbelief.columns.number import Number
+from deepbelief.data.dataset import Dataset
+from deepbelief.data.loading import load_dataset
+from deepbelief.data.options import ReadOptions
+from deepbelief.data.writing import TABLE_SUFFIXES, TYPED_SUFFIXES, write_table
+from deepbelief.experiments.quality import quality
 
 
 @dataclass(frozen=True)
@@ -29,27 +33,23 @@ class Job:
 
     def open(self, method: str, target: str | None = None, with_target: bool = False) -> tuple[Any, Dataset]:
         """The model, which must have this method, and the data read as its training data was."""
-        check_output(self.output, self.model, self.data)
+        check_output(self.output, self.model, self.data, suffixes=TABLE_SUFFIXES)
         model = _load_with(self.model, method, self.device)
         source, names = getattr(model, "source_", {}), getattr(model, "feature_names_in_", None)
-        reading = Reading(
+        options = ReadOptions(
             target=target or source.get("target"),
             needs_target=with_target and hasattr(model, "predict"),
             guess_target=True,
             task="regression" if with_target and is_regressor(model) else "classification",
-            columns=None if names is None else tuple(names),
-            n_features=model.n_features_in_,
-            categorical=[] if names is None else [names[position] for position in model.schema_.categories],
+            model=model,
             decimal=self.decimal,
             encoding=self.encoding,
         )
-        data = load_dataset(self.data, reading)
+        data = load_dataset(self.data, options)
         data, shape = data.test or data, source.get("image_shape", ())
         if source.get("is_shrunk") and data.image_shape not in (None, shape):
             data = data.shrunk(shape[0])
-        if names is None and isinstance(data.X, pd.DataFrame):
-            data = replace(data, X=data.X.set_axis(range(data.X.shape[1]), axis=1))
-        elif names is not None and not isinstance(data.X, pd.DataFrame):
+        if names is not None and data.table is None:
             warnings.filterwarnings("ignore", "X does not have valid feature names")
         return model, data
 
@@ -67,6 +67,8 @@ def predict(job: Job, probabilities: bool) -> None:
     predictions = model.predict(data.X).reshape(len(data), -1)
     names = ["prediction"] if predictions.shape[1] == 1 else [f"prediction_{n}" for n in range(predictions.shape[1])]
     table = pd.DataFrame(predictions, columns=names)
+    if (target := getattr(model, "source_", {}).get("target_column")) and not target.is_numeric:
+        table["prediction"] = target.cells(target.nearest(predictions[:, 0]))
     if probabilities:
         if not hasattr(model, "classes_"):
             raise ValueError("--probabilities needs a classifier.")
@@ -100,30 +102,30 @@ def score(job: Job, likelihood: bool) -> None:
 
 def impute(job: Job) -> None:
     model, data = job.open("impute")
-    filled = pd.DataFrame(model.impute(data.X))
     if data.table is None:
-        return write_table(filled, job.output)
-    table, is_missing = data.table.copy(), model.missing_cells(data.X)
-    for position in np.flatnonzero(is_missing.any(0)):
-        name = find_column(str(filled.columns[position]), table.columns) or table.columns[position]
-        guesses = filled.iloc[:, position]
-        if pd.api.types.is_string_dtype(table[name]):
-            guesses = guesses.map(lambda value: f"{value:.10g}" if isinstance(value, float) else value)
-        table[name] = table[name].astype(object).mask(is_missing[:, position], guesses.to_numpy(object)).infer_objects()
+        return write_table(pd.DataFrame(model.impute(data.X)), job.output)
+    filled, table, is_missing = model.impute(data.X), data.table.copy(), model.missing_cells(data.X)
+    cells = model.columns_.fill(table.reindex(columns=filled.names), filled.values, is_missing)
+    keeps_types = job.output is not None and job.output.suffix.lower() in TYPED_SUFFIXES
+    for name, column, start in zip(filled.names, model.columns_.kinds, model.columns_.starts, strict=False):
+        if column.is_used:  # numbers that came as text go into a typed format as numbers
+            is_number = keeps_types and isinstance(column, Number) and column.is_numeric and is_text(table[name])
+            table[name] = filled.values[:, start] if is_number else cells[name]
     write_table(table, job.output)
 
 
 def sample(path: Path, output: Path | None, count: int, label: str | None, steps: int, seed: int, device: str) -> None:
-    check_output(output, path)
+    check_output(output, path, suffixes=TABLE_SUFFIXES + PICTURE_SUFFIXES)
     model, options = _load_with(path, "sample", device), {}
     if label is not None:
         if not hasattr(model, "classes_"):
             raise ValueError("--label needs a DBN trained with --model dbn --set use_labels=true.")
         options["y"] = match_labels(np.array([label], dtype=object), model.classes_)[0]
-    is_picture = output is not None and output.suffix.lower() in (".png", ".svg")
+    is_picture = output is not None and output.suffix.lower() in PICTURE_SUFFIXES
     rows = model.sample(count, steps, as_means=is_picture, random_state=seed, **options)
     if output is None or not is_picture:
-        return write_table(pd.DataFrame(rows, columns=getattr(model, "feature_names_in_", None)), output)
+        table = pd.DataFrame(rows, columns=getattr(model, "feature_names_in_", None))
+        return write_table(table, output)
     from deepbelief import plots  # Matplotlib is slow to import
 
     plots.save_figure(plots.plot_images(np.asarray(rows), plots.image_shape(model)).figure, output)

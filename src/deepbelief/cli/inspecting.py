@@ -5,15 +5,18 @@ from pathlib import Path
 import pandas as pd
 
 from deepbelief import load
-from deepbelief.cli.output import check_output, layer_line, print_table, say
-from deepbelief.estimators.networks import network_of
+from deepbelief.cli.output import PICTURE_SUFFIXES, check_output, layer_line, print_columns, print_table, say
+from deepbelief.files import is_stream
 
 
 def inspect(path: Path, output: Path | None) -> None:
-    check_output(output, path)
+    check_output(output, path, suffixes=("", *PICTURE_SUFFIXES))
     model = load(path)
-    network = network_of(model)
+    network = model.as_predictor().networks[0]
     say(f"{type(model).__name__} {layer_line(model)} on {model.n_features_in_} columns, {model.visible_units_} inputs")
+    print_columns(
+        model.columns_, getattr(model, "feature_names_in_", None), getattr(model, "source_", {}).get("left_out", ())
+    )
     layers = zip(network.weights, network.units, strict=True)
     print_table(
         ["layer", "inputs", "units", "type", "weight spread"],
@@ -33,12 +36,12 @@ def inspect(path: Path, output: Path | None) -> None:
         from deepbelief import plots  # Matplotlib is slow to import
 
         plots.save_figure(plots.overview(model), output)
-        say(f"Drew {output}.")
+        say(f"Drew {output}.", to_errors=is_stream(output))
 
 
 def export(path: Path, output: Path) -> None:
     from deepbelief.storage.onnx_file import export_onnx  # an optional dependency
 
-    check_output(output, path)
+    check_output(output, path, suffixes=("", ".onnx"))
     export_onnx(load(path), output)
-    say(f"Wrote {output}.")
+    say(f"Wrote {output}.", to_errors=is_stream(output))

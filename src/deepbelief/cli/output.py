@@ -1,7 +1,7 @@
 """What commands print. Users' text is never read as markup or as a terminal's control codes."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +10,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from deepbelief.estimators.networks import network_of
+from deepbelief.columns.identifier import Identifier
+from deepbelief.columns.table import Columns
 from deepbelief.files import check_writable
 
-_MOST_CLASSES_SHOWN = 30
+_MOST_CLASSES_SHOWN, _MOST_NAMES_SHOWN = 30, 100
+PICTURE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
 def _printable(value: object) -> str:
@@ -37,8 +39,23 @@ def print_table(header: Iterable[object], rows: Iterable[Iterable[object]]) -> N
 
 
 def layer_line(model: Any) -> str:
-    network = network_of(model)
-    return "-".join(str(size) for size in [len(network.weights[0]), *map(len, network.biases)])
+    return "-".join(map(str, model.as_predictor().networks[0].widths))
+
+
+def print_columns(columns: Columns, names: Sequence[Any] | None, left_out: Sequence[str] = ()) -> None:
+    """What each column was taken for."""
+    groups: dict[str, list[int]] = {}
+    for column, alike in columns.alike.items():
+        groups.setdefault(column.describe(), []).extend(alike.tolist())
+    for kind, positions in groups.items():
+        shown = [
+            str(n if names is None else names[n])
+            for n in sorted(positions)[: _MOST_NAMES_SHOWN if names is not None else 8]
+        ]
+        more = f" and {len(positions) - len(shown):,} more" if len(shown) < len(positions) else ""
+        say(f"  {kind}: {', '.join(shown)}{more}")
+    if left_out:
+        say(f"  {Identifier().describe()}: {', '.join(left_out)}")
 
 
 def print_quality(figures: dict[str, Any], name: str) -> None:
@@ -63,8 +80,13 @@ def print_quality(figures: dict[str, Any], name: str) -> None:
         say(f"{name} reconstruction error {figures['reconstruction_error']:.5g} {rows}.")
 
 
-def check_output(output: Path | None, *inputs: str | Path) -> None:
+def check_output(output: Path | None, *inputs: str | Path, suffixes: Collection[str] | None = None) -> None:
+    """Fail before any work. `suffixes` are the formats that the command can write, if the name chooses one."""
     if output is not None:
+        written = Path(output.stem) if output.suffix.lower() == ".gz" else output
+        is_packable = written is output or written.suffix.lower() in ("", ".csv", ".tsv", ".txt")
+        if suffixes is not None and not (output.suffix.lower() in suffixes and is_packable):
+            raise ValueError(f"Cannot write {output}: its suffix must be one of {', '.join(filter(None, suffixes))}.")
         check_writable(output)
         if output.is_file() and any(Path(source).exists() and output.samefile(source) for source in inputs):
             raise ValueError(f"The output {output} is also an input; writing it would destroy that.")

@@ -7,8 +7,8 @@ import pandas as pd
 
 from deepbelief.cli.output import print_table, say
 from deepbelief.cli.training import parse_layers
-from deepbelief.data.dataset import load_dataset
-from deepbelief.data.reading import Reading
+from deepbelief.data.loading import load_dataset
+from deepbelief.data.options import ReadOptions
 from deepbelief.experiments import comparison, papers
 from deepbelief.experiments.report import readable_summary, readable_table
 from deepbelief.experiments.results import Results
@@ -26,9 +26,9 @@ def _show(results: Results, folder: Path) -> None:
 
 
 def compare(
-    source: str, reading: Reading, shrink: int | None, layers: str | None, folder: Path, **options: Any
+    source: str, read_options: ReadOptions, shrink: int | None, layers: str | None, folder: Path, **options: Any
 ) -> None:
-    data = load_dataset(source, reading)
+    data = load_dataset(source, read_options)
     options |= {"hidden_layer_sizes": parse_layers(layers)} if layers else {}
     _show(comparison.compare(data.shrunk(shrink) if shrink else data, folder=folder, **options), folder)
 

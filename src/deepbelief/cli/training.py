@@ -3,10 +3,11 @@
 import json
 import os
 import shutil
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,14 @@ import torch.distributed as dist
 from sklearn.base import clone
 
 from deepbelief import DBN, RBM, BoostedDBNClassifier, DBNAutoencoder, DBNClassifier, DBNRegressor, save
-from deepbelief.cli.output import check_output, layer_line, print_quality, say
-from deepbelief.data.dataset import Dataset, load_dataset
-from deepbelief.data.reading import Reading
+from deepbelief.cli.output import check_output, layer_line, print_columns, print_quality, say
+from deepbelief.columns.detection import Detector
+from deepbelief.columns.table import ParsedTable, learn_matrix
+from deepbelief.data.dataset import Dataset
+from deepbelief.data.loading import load_dataset
+from deepbelief.data.options import ReadOptions
 from deepbelief.experiments.quality import baseline_guess, quality
+from deepbelief.files import is_stream
 from deepbelief.trainers import as_trainer
 
 
@@ -38,6 +43,13 @@ def parse_layers(layers: str) -> tuple[int, ...]:
     if not all(size.isdecimal() and int(size) for size in sizes):
         raise ValueError(f"--layers takes positive whole numbers with commas, such as 500,500,2000, not {layers!r}.")
     return tuple(map(int, sizes))
+
+
+def column_kinds(assignments: list[str], categorical: list[str]) -> dict[str, str]:
+    pairs = [assignment.rpartition("=") for assignment in assignments]
+    if unclear := [kind for name, _, kind in pairs if not name]:
+        raise ValueError(f"--kind takes COLUMN=KIND, not {unclear[0]!r}.")
+    return dict.fromkeys(categorical, "category") | {name: kind for name, _, kind in pairs}
 
 
 def estimator_settings(trainer: str, layers: str | None, assignments: list[str], **options: Any) -> dict[str, Any]:
@@ -128,12 +140,19 @@ def _checkpoints(output: Path, procedure: Procedure) -> Iterator[Path]:
 
 
 def train(
-    source: str, reading: Reading, output: Path, kind: str, settings: dict[str, Any], procedure: Procedure
+    source: str, options: ReadOptions, output: Path, kind: str, settings: dict[str, Any], procedure: Procedure
 ) -> None:
     check_output(output, source)
-    data = load_dataset(source, reading)
+    options = replace(options, kinds={**settings.pop("column_kinds", {}), **options.kinds})
+    data = load_dataset(source, options)
     data = data.shrunk(procedure.shrink) if procedure.shrink else data
+    if not isinstance(data.X, ParsedTable):
+        kinds = {int(name) if name.isdecimal() else name: kind for name, kind in options.kinds.items()}
+        data = replace(data, X=learn_matrix(data.X, None, kinds, Detector()))
     model = _estimator(kind, data, settings)
+    if is_stream(output):  # the model may be going to standard output, and has no folder for checkpoints
+        with redirect_stdout(sys.stderr):
+            return _train(model, data, output, procedure, None)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
         with _checkpoints(output, procedure) as folder:
             _train(model, data, output, procedure, folder)
@@ -153,6 +172,8 @@ def _train(
     report = say if is_leader else lambda *_: None
     start, is_supervised = time.perf_counter(), hasattr(model, "predict")
     report(f"{len(data):,} rows, {data.X.shape[1]:,} features. Task: {_task(model, data)}.")
+    if is_leader:
+        print_columns(data.X.columns, data.X.names, data.left_out)
     split = data if data.test or not is_supervised else data.split(procedure.holdout, model.random_state or 0)
     fitted = _fit(model, split, folder and folder / "test")
     guess = baseline_guess(data.labelled()) if is_supervised else None
@@ -166,6 +187,8 @@ def _train(
         "image_shape": data.image_shape,
         "is_shrunk": bool(procedure.shrink),
         "baseline": guess,
+        "target_column": data.target_column,
+        "left_out": data.left_out,
     }
     if is_leader:
         save(fitted, output)

@@ -1,1 +1,1 @@
-"""Reading data sets, image folders, tables and arrays."""
+"""Files in and out. Readers find a table's layout, and leave what its cells mean to `columns`."""

@@ -1,8 +1,7 @@
-"""Writing tables. Text that a spreadsheet would run as a formula stays text."""
+"""Writing tables."""
 
 import gzip
 import io
-import re
 import sys
 from itertools import chain
 from pathlib import Path
@@ -10,32 +9,35 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from deepbelief.files import write_atomically
+from deepbelief.data.escaping import pictured, quoted, with_text_changed
+from deepbelief.files import is_stream, write_atomically
 
-_FORMULA = re.compile(r"\s*([=@].|[-+].*[(|!])", re.DOTALL)
-
-
-def _defused(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+TYPED_SUFFIXES = (".parquet", ".pq", ".xlsx", ".npy")
+TABLE_SUFFIXES = ("", ".csv", ".tsv", ".txt", ".gz", *TYPED_SUFFIXES)
 
 
 def write_table(table: pd.DataFrame, output: Path | None) -> None:
-    """Write by the file's suffix: CSV or TSV (also gzipped), Parquet, xlsx or .npy. None is standard output."""
+    """Write by the file's suffix, which is one of `TABLE_SUFFIXES`. None is standard output."""
     suffixes = [suffix.lower() for suffix in output.suffixes] if output else []
     suffix, buffer = suffixes[-1] if suffixes else "", io.BytesIO()
-    if suffix == ".parquet":
-        table.to_parquet(buffer, index=False)
+    if suffix in (".parquet", ".pq"):
+        mixed = [name for name, cells in table.items() if pd.api.types.infer_dtype(cells).startswith("mixed")]
+        table.astype(dict.fromkeys(mixed, "string")).rename(columns=str).to_parquet(buffer, index=False)
     elif suffix == ".npy":
         values = table.to_numpy()
         np.save(buffer, values.astype(str) if values.dtype == object else values)
     elif suffix == ".xlsx":
-        with pd.ExcelWriter(buffer, engine="openpyxl") as writer:
-            table.to_excel(writer, index=False)
+        zoned = {name: "string" for name, cells in table.items() if isinstance(cells.dtype, pd.DatetimeTZDtype)}
+        with pd.ExcelWriter(buffer, engine="openpyxl") as writer:  # the format has no time zones or control characters
+            with_text_changed(table.astype(zoned), pictured).to_excel(writer, index=False)
             for cell in chain.from_iterable(writer.book.active.iter_rows()):
-                cell.data_type = "s" if cell.data_type == "f" else cell.data_type
+                cell.data_type = "s" if cell.data_type in "fe" else cell.data_type  # no formulas or error values
     else:
-        texts = {name: column.map(_defused) for name, column in table.items() if column.dtype.kind not in "biufmM"}
-        table = pd.DataFrame({_defused(name): texts.get(name, column) for name, column in table.items()})
-        table.to_csv(buffer if output else sys.stdout, sep="\t" if ".tsv" in suffixes else ",", index=False)
-    if output is not None:
+        may_be_shown = output is None or is_stream(output)
+        table = with_text_changed(table, lambda text: quoted(pictured(text) if may_be_shown else text))
+        table.to_csv(buffer, sep="\t" if ".tsv" in suffixes else ",", index=False, lineterminator="\n")
+    if output is None:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(buffer.getvalue())  # as UTF-8, which is what reading expects, whatever the console's
+    else:
         write_atomically(output, gzip.compress(buffer.getvalue()) if suffix == ".gz" else buffer.getvalue())

@@ -7,18 +7,20 @@ from typing import Any, Self
 import torch
 from sklearn.utils._param_validation import StrOptions
 
-from deepbelief.core.losses import LOGISTIC, SQUARED
-from deepbelief.core.network import Network
-from deepbelief.core.rows import Rows
-from deepbelief.estimators.base import Monitor, epochs_for, layer_sizes
-from deepbelief.estimators.transformer import Mapping, Transformer
+from deepbelief.engine.loop import epochs_for
+from deepbelief.engine.rows import Rows
+from deepbelief.estimators.base import Monitor, layer_sizes
+from deepbelief.estimators.unsupervised import Mapping, Unsupervised
+from deepbelief.finetuning.finetune import Examples, Tuning, finetune
+from deepbelief.models.network import Network
+from deepbelief.models.predictor import Output, Predictor
+from deepbelief.models.units import BERNOULLI, LINEAR
 from deepbelief.trainers.base import AUTO, COUNT_OR_ZERO, NON_NEGATIVE, POSITIVE
-from deepbelief.training.finetune import Examples, Tuning, finetune
-from deepbelief.training.pretrain import pretrain
+from deepbelief.trainers.pretrain import pretrain
 
 
 @dataclass(eq=False, repr=False)
-class DBNAutoencoder(Transformer):
+class DBNAutoencoder(Unsupervised):
     """A pre-trained stack with a linear code on top, unrolled into an encoder and a decoder, untied and fine-tuned.
 
     Parameters
@@ -30,7 +32,7 @@ class DBNAutoencoder(Transformer):
     solver : {"whitened", "adamw", "cg"}
         "whitened" is AdamW along the principal axes of each layer's inputs, which suits deep stacks far better.
     learning_rate, weight_decay : float
-        Of fine-tuning, except by "cg".
+        Of fine-tuning. "cg" finds its own step sizes, and takes the decay as an L2 penalty on the summed loss.
     batch_size : int or "auto"
         "auto" is a hundredth of the rows: from 10 to 100 in pre-training, and from 64 to 500 in fine-tuning.
 
@@ -53,7 +55,7 @@ class DBNAutoencoder(Transformer):
     learning_rate: float = 0.008
     weight_decay: float = 0.1
 
-    _parameter_constraints = Transformer._parameter_constraints | {
+    _parameter_constraints = Unsupervised._parameter_constraints | {
         "hidden_layer_sizes": ["array-like", Integral],
         "pretrain_epochs": [COUNT_OR_ZERO, AUTO],
         "finetune_epochs": [COUNT_OR_ZERO, AUTO],
@@ -66,6 +68,9 @@ class DBNAutoencoder(Transformer):
     def _n_features_out(self) -> int:
         return len(self.network_.biases[len(self.network_) // 2 - 1])
 
+    def as_predictor(self) -> Predictor:
+        return Predictor(Output(), self.network_[: len(self.network_) // 2])
+
     def _up_and_down(self) -> tuple[Mapping, Mapping]:
         network, depth = self.network_.to(self._device()), len(self.network_) // 2
         return network[:depth], network[depth:]
@@ -75,28 +80,28 @@ class DBNAutoencoder(Transformer):
         with self._fitting():
             matrix = self._read(X, reset=True)
             run = self._start_run(matrix)
-            self._learn_encoder(matrix)
-            rows = self.encoder_.rows(matrix, run.device).cached()
+            self._learn_encoding(matrix)
+            rows = self.encoding_.rows(matrix, run.device).cached()
             batch_size, sizes = self._batch_size(len(rows)), layer_sizes(self.hidden_layer_sizes)
             automatic = min(epochs_for(3000, len(rows), batch_size), 30)
-            plans = self._layer_plans(sizes, self.pretrain_epochs, automatic, batch_size, "bernoulli")
-            plans[-1] = replace(plans[-1], hidden_units="linear")
-            layers = pretrain(plans, rows, run, gaps=self.encoder_.gaps(matrix, run.device))
+            plans = self._layer_plans(sizes, self.pretrain_epochs, automatic, batch_size, BERNOULLI)
+            plans[-1] = replace(plans[-1], hidden_units=LINEAR)
+            layers = pretrain(plans, rows, run, gaps=self.encoding_.gaps(matrix, run.device))
 
-            self.network_ = Network.encoder(layers) + Network.decoder(layers)
-            logits = replace(self.network_, units=[*self.network_.units[:-1], "linear"])
+            self.network_ = Network.upward(layers).to(run.device, copy=True) + Network.downward(layers)
+            logits = replace(self.network_, units=[*self.network_.units[:-1], LINEAR])
             batch_size = self._batch_size(len(rows), 64, 500)
             automatic = min(epochs_for(5000, len(rows), batch_size), 100)
             tuning = Tuning(
-                LOGISTIC if self.visible_units_ == "bernoulli" else SQUARED,
+                self.encoding_.visible_units.loss,
                 automatic if isinstance(self.finetune_epochs, str) else self.finetune_epochs,
                 batch_size,
                 self.solver,
                 learning_rate=self.learning_rate,
                 weight_decay=self.weight_decay,
             )
-            examples = Examples(rows, rows, Rows.of(torch.ones(len(rows), 1, device=run.device)))
+            examples = Examples(rows, rows, Rows.of(torch.ones(len(rows), 1, dtype=torch.float32, device=run.device)))
             finetune(logits, examples, tuning, run, observer=lambda: monitor("finetune", self) if monitor else {})
             self.network_ = self.network_.to("cpu")
-            self._learn_typical(rows)
+            self._learn_anomaly_scale(rows)
         return self

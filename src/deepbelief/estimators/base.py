@@ -1,33 +1,34 @@
 """What all estimators share: reading input, seeding, devices, checkpoints and the stack's settings."""
 
 import copy
-import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Integral
 from os import PathLike
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import StrOptions
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from deepbelief.core.rows import Rows
-from deepbelief.estimators.encoder import Encoder, Matrix
-from deepbelief.estimators.identity import describe, digest
-from deepbelief.estimators.networks import as_sequential, network_of
-from deepbelief.estimators.scaling import learn_encoder
-from deepbelief.estimators.schema import Schema
+from deepbelief.columns.encoding import Encoding
+from deepbelief.columns.scaling import learn_encoding
+from deepbelief.columns.table import Columns
+from deepbelief.engine.checkpoint import Checkpoints
+from deepbelief.engine.fingerprint import describe, digest
+from deepbelief.engine.loop import Record, Run
+from deepbelief.engine.ranks import Ranks
+from deepbelief.engine.rows import Matrix, Rows, dense_block
+from deepbelief.estimators.inputs import learn_columns, parse
+from deepbelief.models.predictor import Predictor
+from deepbelief.models.units import HIDDEN_UNITS, VISIBLE_UNITS, Units
 from deepbelief.trainers import Trainer, as_trainer
-from deepbelief.training.checkpoint import Checkpoints
-from deepbelief.training.loop import Record, Run
-from deepbelief.training.pretrain import LayerPlan
-from deepbelief.training.team import Team
+from deepbelief.trainers.pretrain import LayerPlan
 
 Monitor = Callable[[str, Any], dict[str, float]]
 MAX_WEIGHTS = 500_000_000
@@ -35,7 +36,7 @@ _LOGISTICS = ("verbose", "checkpoint", "device", "distributed")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Estimator(BaseEstimator):
+class Estimator(BaseEstimator, ABC):
     """The parameters that every estimator takes.
 
     Parameters
@@ -45,7 +46,11 @@ class Estimator(BaseEstimator):
     visible_units : {"auto", "bernoulli", "gaussian"}
         "auto" is Bernoulli for intensities, such as pixels and flags, and Gaussian for measurements.
     hidden_units : {"auto", "bernoulli", "relu", "linear"}
+    column_kinds : dict or None
+        "number", "category", "date", "text" or "identifier" for some columns, by name or position. The others'
+        kinds are told from the training rows.
     random_state : int, RandomState or None
+        None draws a seed from NumPy's global generator, as scikit-learn does.
     device : str
         "cpu", "cuda", "mps", or "auto" for the best one present.
     verbose : bool
@@ -57,6 +62,8 @@ class Estimator(BaseEstimator):
 
     Attributes
     ----------
+    columns_ : Columns
+        What each column was taken for; `columns_[i].kind` names it.
     history_ : list of dict
         One record for each epoch of each stage, ready for `pandas.DataFrame`.
     visible_units_ : str
@@ -66,6 +73,7 @@ class Estimator(BaseEstimator):
     trainer: str | Trainer | Sequence[str | Trainer] = "cd"
     visible_units: str = "auto"
     hidden_units: str = "auto"
+    column_kinds: dict[Any, str] | None = None
     random_state: int | np.random.RandomState | None = None
     device: str | torch.device = "cpu"
     verbose: bool | int = 0
@@ -75,8 +83,9 @@ class Estimator(BaseEstimator):
     _is_supervised: ClassVar[bool] = False
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "trainer": [str, Trainer, list, tuple],
-        "visible_units": [StrOptions({"auto", "bernoulli", "gaussian"})],
-        "hidden_units": [StrOptions({"auto", "bernoulli", "relu", "linear"})],
+        "visible_units": [StrOptions({"auto", *VISIBLE_UNITS})],
+        "hidden_units": [StrOptions({"auto", *HIDDEN_UNITS})],
+        "column_kinds": [dict, None],
         "random_state": ["random_state"],
         "device": [str, torch.device],
         "verbose": ["verbose"],
@@ -97,15 +106,27 @@ class Estimator(BaseEstimator):
 
     @property
     def visible_units_(self) -> str:
-        return self.encoder_.visible_units
+        return self.encoding_.visible_units.name
+
+    @abstractmethod
+    def as_predictor(self) -> Predictor:
+        """The fitted model from scaled inputs to probabilities, predictions or codes."""
+
+    def _predict(self, X: Any) -> np.ndarray:
+        return self._rows(X).collect(self.as_predictor().to(self._device())).numpy()
+
+    def parsed_inputs(self, X: Any) -> np.ndarray:
+        """X as float64 values, with NaN for a missing cell: the input of the exported ONNX graph."""
+        return dense_block(self._read(X), slice(None)).astype(np.float64)
 
     def scaled_inputs(self, X: Any) -> torch.Tensor:
         """X as the network sees it, on the CPU: the input of the module that `to_torch` returns."""
         return self._rows(X).collect(torch.clone, "cpu")
 
     def to_torch(self) -> torch.nn.Module:
-        """A copy of the network as an `nn.Sequential`, from `scaled_inputs(X)` to logits, scaled targets or codes."""
-        return as_sequential(network_of(self))
+        """A copy of the network as a module, from `scaled_inputs(X)` to logits, scaled targets or codes."""
+        check_is_fitted(self, "encoding_")
+        return self.as_predictor().module()
 
     @contextmanager
     def _fitting(self) -> Iterator[None]:
@@ -117,6 +138,17 @@ class Estimator(BaseEstimator):
         except BaseException:
             self.__dict__ = before
             raise
+        self.note_settings()
+
+    def note_settings(self) -> None:
+        """Take the present settings as those of the fitted state, so that `partial_fit` can tell what changes."""
+        self._fitted_settings = self._settings()
+
+    def _settings(self) -> dict[str, Any]:
+        return {field.name: describe(getattr(self, field.name)) for field in fields(self)}
+
+    def _changed_settings(self) -> set[str]:
+        return {name for name, value in self._settings().items() if value != self._fitted_settings[name]}
 
     def _device(self) -> torch.device:
         if self.device == "cpu":
@@ -129,62 +161,59 @@ class Estimator(BaseEstimator):
         return torch.device(self.device)
 
     def _read(self, X: Any, reset: bool = False) -> Matrix:
-        """Check X, and return its numbers and category codes. A numeric array is not copied."""
-        if not reset and not hasattr(self, "encoder_"):
-            check_is_fitted(self, "encoder_")
-        table = _as_table(X, has_categories=not reset and bool(self.schema_.categories))
-        if table is None:
-            if reset:
-                self.schema_: Schema = Schema({})
-            return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
-        validate_data(self, table, reset=reset, skip_check_array=True)
-        if table.empty:
-            raise ValueError(f"X is empty: it has {table.shape[0]} rows and {table.shape[1]} columns.")
+        """Check X, and return its values. `reset` fits the columns to it."""
         if reset:
-            self.schema_ = Schema.learn(table)
-        return self.schema_.to_matrix(table)
+            return learn_columns(self, X)
+        if not hasattr(self, "columns_"):
+            check_is_fitted(self, "columns_")
+        return parse(self, X)
 
-    def _learn_encoder(self, matrix: Matrix, streams: bool = False) -> None:
-        sizes = {position: len(names) for position, names in self.schema_.categories.items()}
-        self.encoder_: Encoder = learn_encoder(matrix, sizes, self.visible_units, self._is_supervised, streams)
+    def _learn_encoding(self, matrix: Matrix, streams: bool = False) -> None:
+        self.columns_: Columns
+        units = VISIBLE_UNITS.get(self.visible_units)
+        self.encoding_: Encoding = learn_encoding(matrix, self.columns_, units, self._is_supervised, streams)
 
     def _rows(self, X: Any) -> Rows:
         matrix = self._read(X)
-        return self.encoder_.rows(matrix, self._device())
+        return self.encoding_.rows(matrix, self._device())
 
     def _seed(self, random_state: Any = None) -> int:
         state = self.random_state if random_state is None else random_state
-        if state is None:  # NumPy's global generator is not ours to advance
-            return int(np.random.default_rng().integers(2**31))
         return int(state) if isinstance(state, Integral) else int(check_random_state(state).randint(2**31 - 1))
 
     def _start_run(self, *data: Matrix | None) -> Run:
         """`data` is everything that the result depends on besides the settings."""
-        team = Team.joined() if self.distributed else Team()
-        seed, checkpoints = team.gather(self._seed())[0], None
-        identity = self._identity(data) if self.checkpoint or team.size > 1 else ""
-        if len(set(team.gather(identity))) > 1:
+        ranks = Ranks.joined() if self.distributed else Ranks()
+        seed, checkpoints = ranks.gather(self._seed())[0], None
+        identity = self._identity(data) if self.checkpoint or ranks.size > 1 else ""
+        if len(set(ranks.gather(identity))) > 1:
             raise ValueError("Every rank of a distributed fit must have the same data and settings.")
         if self.checkpoint:
-            checkpoints = Checkpoints(self.checkpoint, identity, seed, team)
+            checkpoints = Checkpoints(self.checkpoint, identity, seed, ranks)
             seed = checkpoints.seed
-        run = Run(seed, self._device(), bool(self.verbose), checkpoints, team)
+        run = Run(seed, self._device(), bool(self.verbose), checkpoints, ranks)
         self.history_: list[Record] = run.history
+        self._stream: Any = None
         return run
 
     def _identity(self, data: Sequence[Matrix | None]) -> str:
-        settings = {name: value for name, value in self.get_params(deep=False).items() if name not in _LOGISTICS}
-        return digest([type(self).__name__, describe(settings), repr(self.schema_)], data)
+        settings = {name: value for name, value in self._settings().items() if name not in _LOGISTICS}
+        return digest([type(self).__name__, settings, self.columns_], data)
 
     def _layer_plans(
-        self, sizes: Sequence[int], epochs: int | str | None, automatic_epochs: int, batch_size: int, hidden_units: str
+        self,
+        sizes: Sequence[int],
+        epochs: int | str | None,
+        automatic_epochs: int,
+        batch_size: int,
+        hidden_units: Units,
     ) -> list[LayerPlan]:
         """`hidden_units` is what "auto" stands for. Every layer is checked before any is trained."""
         named = self.trainer if isinstance(self.trainer, list | tuple) else [self.trainer] * len(sizes)
         if len(named) != len(sizes):
             raise ValueError(f"There are {len(named)} trainers for {len(sizes)} layers; give one, or one a layer.")
-        hidden_units = hidden_units if self.hidden_units == "auto" else self.hidden_units
-        plans, n_visible, visible_units = [], self.encoder_.width, self.encoder_.visible_units
+        hidden_units = HIDDEN_UNITS.get(self.hidden_units, hidden_units)
+        plans, n_visible, visible_units = [], self.encoding_.width, self.encoding_.visible_units
         for trainer, n_hidden in zip(map(as_trainer, named), sizes, strict=True):  # type: ignore[arg-type]
             if n_visible * n_hidden > MAX_WEIGHTS:
                 raise ValueError(
@@ -195,9 +224,9 @@ class Estimator(BaseEstimator):
             if epochs is None and not has_budget:
                 raise ValueError("With no limit on the epochs, the trainer needs max_evaluations or max_seconds.")
             passes = (None if has_budget else automatic_epochs) if isinstance(epochs, str) else epochs
-            rows = trainer.batch_size or batch_size
+            n_hidden, rows = int(n_hidden), int(trainer.batch_size or batch_size)
             plans.append(LayerPlan(trainer, n_hidden, visible_units, hidden_units, passes, rows, self._visible_noise()))
-            n_visible, visible_units = n_hidden, "bernoulli" if hidden_units == "bernoulli" else "gaussian"
+            n_visible, visible_units = n_hidden, hidden_units.as_visible
         return plans
 
     def _visible_noise(self) -> float:
@@ -209,23 +238,3 @@ def layer_sizes(sizes: Any) -> list[int]:
     if not listed or not all(isinstance(size, Integral) and int(size) > 0 for size in listed):
         raise ValueError(f"hidden_layer_sizes must be one or more positive integers, not {sizes!r}.")
     return [int(size) for size in listed]
-
-
-def epochs_for(steps: float, n_rows: int, batch_size: int) -> int:
-    """The passes that make about this many steps."""
-    return max(1, round(steps / math.ceil(n_rows / batch_size)))
-
-
-def _as_table(X: Any, has_categories: bool) -> pd.DataFrame | None:
-    """X as a DataFrame if it needs the schema, and None if it is plain numbers."""
-    if isinstance(X, pd.DataFrame):
-        is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in X.dtypes)
-        return None if is_plain and not has_categories and not X.empty else X
-    if hasattr(X, "to_pandas"):
-        return _as_table(X.to_pandas(), has_categories)
-    if isinstance(X, list | tuple | np.ndarray):
-        cells = np.asarray(X)
-        has_text = cells.dtype.kind in "OU" and any(cell is None or isinstance(cell, str) for cell in cells.flat)
-        if cells.ndim == 2 and (has_text or has_categories):
-            return pd.DataFrame(X)
-    return None

@@ -1,23 +1,21 @@
 """The pseudo-boosted DBN."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.utils._param_validation import StrOptions
-from sklearn.utils.validation import check_is_fitted
-from torch import Tensor, nn
 
-from deepbelief.core.network import Network
+from deepbelief.engine.loop import Run
 from deepbelief.estimators.base import Monitor
 from deepbelief.estimators.classifier import Classifier
-from deepbelief.estimators.networks import SoftVote
+from deepbelief.finetuning.boosting import Boosting, boost
+from deepbelief.finetuning.finetune import Examples
+from deepbelief.models.network import Network
+from deepbelief.models.predictor import Classes, Predictor
 from deepbelief.trainers.base import COUNT
-from deepbelief.training.boosting import Boosting, boost
-from deepbelief.training.finetune import Examples
-from deepbelief.training.loop import Run
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -74,44 +72,34 @@ class BoostedDBNClassifier(Classifier):
 
     @property
     def estimator_weights_(self) -> np.ndarray:
-        return self.committee_.weights
+        return np.asarray(self.predictor_.votes)
 
     @property
     def estimators_(self) -> list[Network]:
         """Each member's whole network, from scaled inputs to logits."""
-        return [self.committee_.shared + member for member in self.committee_.members]
+        return self.predictor_.networks
 
     def _train(self, examples: Examples, run: Run, monitor: Monitor | None) -> None:
         plan = Boosting(self.n_estimators, self.sharing, self.algorithm, self.resample)
         new_network = partial(self._pretrained_network, examples, run, monitor)
         errors, row_weights = [], []
         for result in boost(new_network(), new_network, examples, self._tuning(), plan, run):
-            self.committee_ = result.committee.to("cpu")
+            self.predictor_ = result.committee.to("cpu")
             errors.append(result.error)
             row_weights.append(result.row_weights)
             if run.history:
                 run.history[-1] |= {"weighted_error": result.error} | (monitor("member", self) if monitor else {})
         self.estimator_errors_, self.sample_weights_ = np.array(errors), np.array(row_weights)
 
-    def to_torch(self) -> nn.Module:
-        """A copy of the committee, from `scaled_inputs(X)` to the log of its soft vote, which serves as logits."""
-        check_is_fitted(self)
-        return SoftVote(self.committee_)
-
-    def _outputs(self, X: Any) -> Tensor:
-        rows = self._rows(X)
-        return rows.collect(self.committee_.to(self._device()).outputs, "cpu")
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's share of the weighted vote, in the order of `classes_`."""
-        outputs = self._outputs(X)
-        return self.committee_.vote(outputs, self.voting == "hard").numpy()
+    def as_predictor(self) -> Predictor:
+        return replace(self.predictor_, output=Classes(is_hard=self.voting == "hard"))
 
     def staged_predict_proba(self, X: Any) -> Iterator[np.ndarray]:
         """`predict_proba` of the first member, of the first two, and so on."""
-        outputs = self._outputs(X)
-        for n_members in range(1, outputs.shape[1] + 1):
-            yield self.committee_.vote(outputs[:, :n_members], self.voting == "hard").numpy()
+        rows, predictor = self._rows(X), self.as_predictor().to(self._device())
+        outputs = rows.collect(lambda inputs: predictor.outputs(inputs).transpose(0, 1), "cpu").transpose(0, 1)
+        for n_members in range(1, len(outputs) + 1):
+            yield predictor.vote(outputs, n_members).numpy()
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
         """`predict` of the first member, of the first two, and so on."""

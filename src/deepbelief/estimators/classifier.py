@@ -1,19 +1,22 @@
 """A DBN with a softmax head."""
 
-from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import torch
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.validation import check_consistent_length
 
-from deepbelief.core.losses import SOFTMAX
-from deepbelief.core.rows import Index, Rows
-from deepbelief.estimators.labels import class_numbers, find_classes, read_labels
+from deepbelief.columns.labels import class_numbers, find_classes, read_labels
+from deepbelief.engine.rows import Index, Matrix, Rows
 from deepbelief.estimators.supervised import SingleNetwork, Supervised
+from deepbelief.models.losses import SOFTMAX
+from deepbelief.models.network import Network
+from deepbelief.models.predictor import Classes, Predictor
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -50,8 +53,20 @@ class Classifier(ClassifierMixin, Supervised):
 
         return Rows(len(targets), n_classes, one_hot)
 
-    @abstractmethod
-    def predict_proba(self, X: Any) -> np.ndarray: ...
+    def _blank_predictor(self, matrix: Matrix, targets: np.ndarray, weights: np.ndarray) -> Predictor:
+        return Predictor(Classes(), Network([], [], []))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each class, in the order of `classes_`."""
+        return self._predict(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose class is predicted, also where labels mix numbers and text."""
+        predicted, labels = self.predict(X), read_labels(y)
+        check_consistent_length(predicted, labels, sample_weight)
+        if self.classes_.dtype == object:
+            return float(np.average(predicted == labels, weights=sample_weight))
+        return accuracy_score(labels, predicted, sample_weight=sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class of each row."""
@@ -80,18 +95,13 @@ class DBNClassifier(Classifier, SingleNetwork):
     True
     """
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each class, in the order of `classes_`."""
-        logits = self._rows(X).collect(self.network_.to(self._device()), "cpu")
-        return logits.softmax(1, dtype=torch.float64).numpy()
-
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Make one pass over a chunk. The first call needs `classes`, unless its chunk shows them all."""
         with self._fitting():
             if self.class_weight == "balanced":
                 raise ValueError("class_weight='balanced' needs all labels at once; give partial_fit a dict.")
-            if not hasattr(self, "network_"):
+            if not hasattr(self, "predictor_"):
                 self.classes_ = find_classes(read_labels(y if classes is None else classes))
             elif classes is not None and set(classes) != set(self.classes_):
                 raise ValueError(f"classes={classes!r} is not the same as on the first call: {self.classes_!r}.")
-            return self._partial_fit(X, y, sample_weight)
+            return self._partial_fit(X, *self._stream_labels(y, sample_weight, reset=False))

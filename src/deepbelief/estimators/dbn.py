@@ -10,15 +10,17 @@ import torch
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from torch import Tensor
 
-from deepbelief.core.belief_net import BeliefNet, label_units
-from deepbelief.core.layer import Layer, up_through
-from deepbelief.core.rows import Rows
-from deepbelief.estimators.base import Estimator, Monitor, epochs_for, layer_sizes
+from deepbelief.columns.labels import class_numbers, find_classes, read_labels
+from deepbelief.engine.loop import epochs_for
+from deepbelief.engine.rows import Rows
+from deepbelief.estimators.base import Estimator, Monitor, layer_sizes
 from deepbelief.estimators.generative import Generative
-from deepbelief.estimators.labels import class_numbers, find_classes, read_labels
+from deepbelief.models.belief_net import BeliefNet, label_units
+from deepbelief.models.layer import Layer, up_through
+from deepbelief.models.units import BERNOULLI
 from deepbelief.trainers.base import AUTO, COUNT_OR_ZERO
-from deepbelief.training.pretrain import LayerPlan, pretrain
-from deepbelief.training.updown import up_down
+from deepbelief.trainers.pretrain import LayerPlan, pretrain
+from deepbelief.trainers.updown import up_down
 
 
 @dataclass(eq=False, repr=False)
@@ -61,7 +63,7 @@ class DBN(Generative):
     def around(cls, source: Estimator, layers: list[Layer]) -> "DBN":
         """A view of layers that another estimator is training, which reads input as that one does."""
         view = cls([layer.n_hidden for layer in layers], device=source.device)
-        shared = ("schema_", "encoder_", "n_features_in_", "feature_names_in_")
+        shared = ("columns_", "encoding_", "n_features_in_", "feature_names_in_")
         view.__dict__.update({name: value for name, value in vars(source).items() if name in shared}, layers_=layers)
         return view
 
@@ -69,7 +71,7 @@ class DBN(Generative):
         batch_size = self._batch_size(n_rows)
         automatic = min(epochs_for(6000, n_rows, batch_size), 100)
         return self._layer_plans(
-            layer_sizes(self.hidden_layer_sizes), self.pretrain_epochs, automatic, batch_size, "bernoulli"
+            layer_sizes(self.hidden_layer_sizes), self.pretrain_epochs, automatic, batch_size, BERNOULLI
         )
 
     def _net(self) -> BeliefNet:
@@ -85,8 +87,8 @@ class DBN(Generative):
             self.belief_net_: BeliefNet | None = None
             lower = self._pretrain(matrix, run, plans[:-1] if self.use_labels else plans, starts, monitor)
             lower, top = (lower, None) if self.use_labels else (lower[:-1], lower[-1])
-            sources = [self.encoder_.rows(matrix, run.device)]
-            n_classes, n_features = 0, lower[-1].n_hidden if lower else self.encoder_.width
+            sources = [self.encoding_.rows(matrix, run.device)]
+            n_classes, n_features = 0, lower[-1].n_hidden if lower else self.encoding_.width
             if numbers is not None:
                 n_classes = len(self.classes_)
                 sources.append(Rows.of(label_units(torch.tensor(numbers, device=run.device), n_classes, n_features)))
@@ -99,7 +101,7 @@ class DBN(Generative):
             self._keep([*net.recognition, net.top.without_last(probe[:, n_features:].mean(0))], probe, run)
             if self.use_labels or self.updown_epochs:
                 self.belief_net_ = net.to("cpu")
-            self._learn_typical(sources[0])
+            self._learn_anomaly_scale(sources[0])
         return self
 
     def _read_labels(self, X: Any, y: Any) -> np.ndarray:
@@ -111,7 +113,7 @@ class DBN(Generative):
         return class_numbers(labels, self.classes_)
 
     def _check_generative_settings(self, plans: list[LayerPlan], starts: list[Layer] | None) -> None:
-        if self.updown_epochs and plans[0].hidden_units != "bernoulli":
+        if self.updown_epochs and not plans[0].hidden_units.is_binary:
             raise ValueError("Up-down fine-tuning needs hidden_units='bernoulli'.")
         if starts and (self.use_labels or getattr(self, "belief_net_", None)):
             raise ValueError("A DBN with label units or untied weights cannot be warm-started.")

@@ -12,24 +12,24 @@ from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from deepbelief.core.belief_net import BeliefNet, Sketch
-from deepbelief.core.layer import Layer, down_through, up_through
-from deepbelief.core.noise import Noise
-from deepbelief.core.rows import Rows
-from deepbelief.core.tempering import resting_input
+from deepbelief.engine.loop import Record, Run
+from deepbelief.engine.rows import Matrix, Rows
 from deepbelief.estimators.base import Monitor
-from deepbelief.estimators.encoder import Matrix
-from deepbelief.estimators.streaming import FirstRows
-from deepbelief.estimators.transformer import Mapping, Transformer
-from deepbelief.training import likelihood
-from deepbelief.training.loop import Run
-from deepbelief.training.pretrain import LayerPlan, Observer, StreamingStack, pretrain
+from deepbelief.estimators.streaming import Chunk, Streaming
+from deepbelief.estimators.unsupervised import Mapping, Unsupervised
+from deepbelief.kernels.noise import Noise
+from deepbelief.models import likelihood
+from deepbelief.models.belief_net import BeliefNet, Sketch
+from deepbelief.models.layer import Layer, down_through, up_through
+from deepbelief.models.network import Network
+from deepbelief.models.predictor import Output, Predictor
+from deepbelief.trainers.pretrain import LayerPlan, Observer, StreamingStack, pretrain
 
 _MOST_ENUMERATED_BY_DEFAULT = 20
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Generative(Transformer):
+class Generative(Unsupervised, Streaming):
     """
     Parameters
     ----------
@@ -44,7 +44,7 @@ class Generative(Transformer):
 
     warm_start: bool = False
 
-    _parameter_constraints = Transformer._parameter_constraints | {"warm_start": ["boolean"]}
+    _parameter_constraints = Unsupervised._parameter_constraints | {"warm_start": ["boolean"]}
 
     @abstractmethod
     def _plans(self, n_rows: int) -> list[LayerPlan]: ...
@@ -52,6 +52,9 @@ class Generative(Transformer):
     @property
     def _n_features_out(self) -> int:
         return self.layers_[-1].n_hidden
+
+    def as_predictor(self) -> Predictor:
+        return Predictor(Output(), Network.upward(self.layers_))
 
     def _net(self) -> BeliefNet:
         check_is_fitted(self, "layers_")
@@ -78,24 +81,22 @@ class Generative(Transformer):
         run = self._start_run(matrix, *data, *(layer.flatten().numpy() for layer in (self.layers_ if is_warm else [])))
         run.history += earlier
         if not is_warm:
-            self._learn_encoder(matrix)
+            self._learn_encoding(matrix)
         plans = self._plans(matrix.shape[0])
-        self._stream: StreamingStack | None = None
-        self._first_rows: FirstRows | None = None
         return matrix, run, plans, self._starts(plans) if is_warm else None
 
     def _pretrain(
         self, matrix: Matrix, run: Run, plans: list[LayerPlan], starts: list[Layer] | None, monitor: Monitor | None
     ) -> list[Layer]:
-        rows = self.encoder_.rows(matrix, run.device)
+        rows = self.encoding_.rows(matrix, run.device)
         return pretrain(
-            plans, rows, run, starts, self._observer(matrix, monitor), self.encoder_.gaps(matrix, run.device)
+            plans, rows, run, starts, self._observer(matrix, monitor), self.encoding_.gaps(matrix, run.device)
         )
 
     def _observer(self, matrix: Matrix, monitor: Monitor | None) -> Observer:
         """The first layer's error is recorded in the user's units, as `reconstruction_error` gives it."""
-        is_scaled = self.encoder_.limits is not None
-        probe = matrix[self.encoder_.rows(matrix, "cpu").probe_index()] if is_scaled else None
+        is_scaled = self.encoding_.scaling.limits is not None
+        probe = matrix[self.encoding_.rows(matrix, "cpu").probe_index()] if is_scaled else None
 
         def observe(layers: list[Layer]) -> dict[str, float]:
             self.layers_: list[Layer] = layers
@@ -113,29 +114,21 @@ class Generative(Transformer):
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Make one pass over a chunk of any size, through every layer."""
         with self._fitting():
-            is_new = not hasattr(self, "layers_")
-            matrix = self._read(X, reset=is_new)
-            self._first_rows = FirstRows() if is_new else getattr(self, "_first_rows", None)
-            restart = self._first_rows and self._first_rows.add(matrix)
-            stack = getattr(self, "_stream", None)
-            if restart:
-                matrix, self.history_ = restart[0], []
-                self._learn_encoder(matrix, streams=True)
-            if restart or stack is None or self._stream_settings != repr(self):
-                plans = self._plans(matrix.shape[0])
-                starts = None if restart else self._starts(plans)
-                stack = self._stream = StreamingStack(plans, Run(self._seed(), self._device()), starts)
-                self._stream_settings: str = repr(self)
-            rows = self.encoder_.rows(matrix, stack.run.device)
-            records, layers = stack.learn(rows), [fit.layer for fit in stack.fits]
-            records[0] |= self._observer(matrix, None)(layers[:1])
-            for number, figures in enumerate(records, 1):
-                self.history_.append({"stage": "partial_fit", "layer": number, "rows": len(rows)} | figures)
-            self.layers_ = [layer.to("cpu", copy=True) for layer in layers]
-            if restart or len(rows) >= 100:
-                self._keep(layers, up_through(layers[:-1], rows.probe()), stack.run)
-                self._learn_typical(rows)
-        return self
+            return self._partial_fit(X)
+
+    def _start_learner(self, chunk: Chunk, run: Run, is_start: bool, changed: set[str]) -> StreamingStack:
+        plans = self._plans(chunk[0].shape[0])
+        return StreamingStack(plans, run, None if is_start else self._starts(plans))
+
+    def _learn_chunk(self, learner: StreamingStack, chunk: Chunk, run: Run, is_start: bool) -> list[Record]:
+        rows = self.encoding_.rows(chunk[0], run.device)
+        records, layers = learner.learn(rows), [fit.layer for fit in learner.fits]
+        records[0] |= self._observer(chunk[0], None)(layers[:1])
+        self.layers_ = [layer.to("cpu", copy=True) for layer in layers]
+        if is_start or len(rows) >= 100:  # fewer say little about the spread of the rows
+            self._keep(layers, up_through(layers[:-1], rows.probe()), run)
+            self._learn_anomaly_scale(rows)
+        return [{"layer": number} | figures for number, figures in enumerate(records, 1)]
 
     def layer_errors(self, X: Any, sampled: bool = False) -> np.ndarray:
         """Each layer's mean squared error on its own (scaled) input, through mean-field or sampled hidden states."""
@@ -162,12 +155,12 @@ class Generative(Transformer):
             net.sample(starts.take(chunk), None if labels is None else labels[chunk], n_steps, noise, as_means).cpu()
             for chunk in starts.chunks()
         ]
-        return self._to_user(torch.cat(samples)[:, : self.encoder_.width])
+        return self._to_user(torch.cat(samples)[:, : self.encoding_.width], as_rows=not as_means)
 
     def _binary_net(self) -> BeliefNet:
         net = self._net()
-        if net.top.hidden_units != "bernoulli":
-            raise ValueError(f"A likelihood needs hidden_units='bernoulli', not {net.top.hidden_units!r}.")
+        if not net.top.hidden_units.is_binary:
+            raise ValueError(f"A likelihood needs hidden_units='bernoulli', not {net.top.hidden_units.name!r}.")
         return net
 
     def log_partition(
@@ -192,7 +185,7 @@ class Generative(Transformer):
             return likelihood.exact_log_partition(net.top)
         check_scalar(n_chains, "n_chains", (int, np.integer), min_val=2)
         check_scalar(n_steps, "n_steps", (int, np.integer), min_val=1)
-        base = resting_input(net.top.visible_units, self.sketch_.mean.to(noise.device).unsqueeze(0))
+        base = net.top.visible_units.resting_input(self.sketch_.mean.to(noise.device).unsqueeze(0))
         if method != "reverse_ais":
             return likelihood.ais_log_partition(net.top, base, n_chains, n_steps, noise)
         if X is None or net.n_classes:
@@ -208,5 +201,5 @@ class Generative(Transformer):
         """
         net, rows, noise = self._binary_net(), self._rows(X), Noise(0, self._device())
         bounds = rows.collect(lambda inputs: net.unnormalised_bound(inputs, 10, noise), "cpu").double().numpy()
-        factors = self.encoder_.factor.tolist() if self.visible_units_ == "gaussian" else []
+        factors = self.encoding_.scaling.factor.tolist() if self.encoding_.visible_units.have_density else []
         return bounds - self.log_partition(X, method, **options).value + sum(math.log(f) for f in factors if f)

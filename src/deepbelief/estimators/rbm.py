@@ -2,17 +2,20 @@
 
 import copy
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import torch
+from sklearn.utils.validation import check_is_fitted
 
-from deepbelief.core.noise import Noise
 from deepbelief.estimators.base import Monitor
 from deepbelief.estimators.generative import Generative
+from deepbelief.kernels.noise import Noise
+from deepbelief.models.likelihood import pseudo_log_likelihood
+from deepbelief.models.units import BERNOULLI
 from deepbelief.trainers.base import AUTO, COUNT, COUNT_OR_ZERO, POSITIVE
-from deepbelief.training.likelihood import pseudo_log_likelihood
-from deepbelief.training.pretrain import LayerPlan
+from deepbelief.trainers.pretrain import LayerPlan
 
 
 class _Parameter:
@@ -51,6 +54,8 @@ class RBM(Generative):
     intercept_hidden_, intercept_visible_ : ndarray
     h_samples_ : ndarray
         Hidden states drawn from the model, one row for each row of a batch.
+    random_state_ : RandomState
+        The generator that `gibbs` draws from.
 
     Examples
     --------
@@ -68,6 +73,7 @@ class RBM(Generative):
     intercept_hidden_ = _Parameter("hidden_bias")
     intercept_visible_ = _Parameter("visible_bias")
 
+    _set_by_first_rows = Generative._set_by_first_rows | {"n_components"}
     _parameter_constraints = Generative._parameter_constraints | {
         "n_components": [COUNT],
         "learning_rate": [POSITIVE, AUTO],
@@ -75,7 +81,7 @@ class RBM(Generative):
     }
 
     def _plans(self, n_rows: int) -> list[LayerPlan]:
-        (plan,) = self._layer_plans([self.n_components], self.n_iter, 0, self._batch_size(n_rows), "bernoulli")
+        (plan,) = self._layer_plans([self.n_components], self.n_iter, 0, self._batch_size(n_rows), BERNOULLI)
         if not isinstance(self.learning_rate, str) and hasattr(plan.trainer, "learning_rate"):
             plan = replace(plan, trainer=copy.copy(plan.trainer).set_params(learning_rate=self.learning_rate))
         self.batch_size_ = plan.batch_size
@@ -84,11 +90,12 @@ class RBM(Generative):
     def fit(self, X: Any, y: Any = None, monitor: Monitor | None = None) -> Self:
         """Train. `monitor("pretrain", self)` runs after each epoch, and the dict it returns joins `history_`."""
         with self._fitting():
+            self.__dict__.pop("random_state_", None)
             matrix, run, plans, starts = self._begin(X)
             layers = self._pretrain(matrix, run, plans, starts, monitor)
-            rows = self.encoder_.rows(matrix, run.device)
+            rows = self.encoding_.rows(matrix, run.device)
             self._keep(layers, rows.probe(), run)
-            self._learn_typical(rows)
+            self._learn_anomaly_scale(rows)
         return self
 
     @property
@@ -96,14 +103,25 @@ class RBM(Generative):
         layer, noise = self.layers_[0], Noise(0)
         return layer.sample_hidden(layer.gibbs(self.sketch_.draw(self.batch_size_, noise), noise), noise).numpy()
 
+    @cached_property
+    def random_state_(self) -> np.random.RandomState:
+        check_is_fitted(self, "layers_")
+        return np.random.RandomState(self._seed())
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names that `BernoulliRBM` gives, so that a pipeline finds its columns under either."""
+        n_units = len(super().get_feature_names_out(input_features))
+        return np.array([f"bernoullirbm{unit}" for unit in range(n_units)], dtype=object)
+
     def gibbs(self, v: Any) -> Any:
-        """One Gibbs step from each row: booleans if the input is within [0, 1], else values in the user's units."""
+        """One Gibbs step from one row or many: booleans if the input is within [0, 1], else in the user's units."""
+        if np.ndim(v) == 1:
+            return np.asarray(self.gibbs(v.to_frame().T if hasattr(v, "to_frame") else [v]))[0]
         rows, layer = self._rows(v), self._net().top
-        if not hasattr(self, "_gibbs_seeds"):
-            self._gibbs_seeds = np.random.default_rng(self._seed())
-        noise = Noise(int(self._gibbs_seeds.integers(2**31)), self._device())
+        noise = Noise(self._seed(self.random_state_), self._device())
         states = rows.collect(lambda visible: layer.gibbs(visible, noise), "cpu")
-        is_binary = self.encoder_.limits is None and self.visible_units_ == "bernoulli" and not self.schema_.categories
+        is_untouched = self.encoding_.scaling.limits is None and self.encoding_.measures.are_all
+        is_binary = is_untouched and layer.visible_units.is_binary and self.columns_.are_numeric
         return states.bool().numpy() if is_binary else self._to_user(states)
 
     def score_samples(self, X: Any) -> np.ndarray:
@@ -111,7 +129,7 @@ class RBM(Generative):
         rows, layer = self._rows(X), self._net().top
 
         def score(visible: torch.Tensor) -> torch.Tensor:
-            is_binary = layer.visible_units == "bernoulli"
+            is_binary = layer.visible_units.is_binary
             return pseudo_log_likelihood(layer, visible) if is_binary else -layer.free_energy(visible)
 
         return rows.collect(score, "cpu").double().numpy()

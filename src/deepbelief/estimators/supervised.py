@@ -10,20 +10,21 @@ import torch
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _check_sample_weight, check_consistent_length
 
-from deepbelief.core.layer import Layer
-from deepbelief.core.losses import SOFTMAX, Loss
-from deepbelief.core.network import Network
-from deepbelief.core.rows import Rows
+from deepbelief.engine.loop import Record, Run, stream
+from deepbelief.engine.rows import Matrix, Rows
 from deepbelief.estimators.base import Estimator, Monitor, layer_sizes
 from deepbelief.estimators.dbn import DBN
-from deepbelief.estimators.encoder import Matrix
-from deepbelief.estimators.recipe import PRETRAIN_BATCH, Recipe, choose_recipe
-from deepbelief.estimators.streaming import FirstRows
+from deepbelief.estimators.streaming import Chunk, Streaming
+from deepbelief.finetuning.finetune import Examples, Tuner, Tuning, finetune, make_tuner, with_head
+from deepbelief.finetuning.pilot import choose_weight_decay
+from deepbelief.finetuning.recipe import PRETRAIN_BATCH, Recipe, choose_recipe
+from deepbelief.models.layer import Layer
+from deepbelief.models.losses import SOFTMAX, Loss
+from deepbelief.models.network import Network
+from deepbelief.models.predictor import Predictor
+from deepbelief.models.units import BERNOULLI, RELU
 from deepbelief.trainers.base import AUTO, COUNT, COUNT_OR_ZERO, FRACTION, NON_NEGATIVE, POSITIVE
-from deepbelief.training.finetune import Examples, Tuner, Tuning, finetune, make_tuner, with_head
-from deepbelief.training.loop import Run, stream
-from deepbelief.training.pilot import choose_weight_decay
-from deepbelief.training.pretrain import pretrain
+from deepbelief.trainers.pretrain import pretrain
 
 
 @dataclass(eq=False, repr=False)
@@ -110,21 +111,26 @@ class Supervised(_Sizes, Estimator, ABC):
     def _target_rows(self, targets: np.ndarray, inputs: Rows, device: torch.device) -> Rows:
         """What the network's outputs should predict."""
 
-    def _learn_targets(self, matrix: Matrix, targets: np.ndarray, weights: np.ndarray) -> None:
-        """Learn how to scale the targets."""
+    @abstractmethod
+    def _blank_predictor(self, matrix: Matrix, targets: np.ndarray, weights: np.ndarray) -> Predictor:
+        """All that the fitted model holds but its networks."""
+
+    def as_predictor(self) -> Predictor:
+        return self.predictor_
 
     def _visible_noise(self) -> float:
-        return 0.4 if self.visible_units_ == "gaussian" else 1.0
+        return 0.4 if self.encoding_.visible_units.have_density else 1.0
 
     def _weigh(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return weights
 
-    def _read_labelled(
-        self, X: Any, y: Any, sample_weight: Any, reset: bool, keep_targets: bool = False
-    ) -> tuple[Matrix, np.ndarray, np.ndarray]:
+    def _require(self, y: Any) -> Any:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        matrix, targets = self._read(X, reset), self._read_targets(y, reset and not keep_targets)
+        return y
+
+    def _weighted(self, matrix: Matrix, targets: np.ndarray, sample_weight: Any) -> Chunk:
+        """The rows that have any weight, with their targets and weights."""
         check_consistent_length(matrix, targets)
         weights = _check_sample_weight(sample_weight, targets, dtype=np.float64, ensure_non_negative=True)
         weights = self._weigh(targets, weights)
@@ -153,27 +159,28 @@ class Supervised(_Sizes, Estimator, ABC):
             "pretrain" the model is a `DBN` of the layers so far; in "finetune" it is this estimator.
         """
         with self._fitting():
-            matrix, targets, weights = self._read_labelled(X, y, sample_weight, reset=True)
-            self._learn_encoder(matrix)
+            self._require(y)
+            matrix = self._read(X, reset=True)
+            matrix, targets, weights = self._weighted(matrix, self._read_targets(y, reset=True), sample_weight)
+            self._learn_encoding(matrix)
             extra = None if X_unlabeled is None else self._read(X_unlabeled)
             run = self._start_run(matrix, targets, weights, extra)
-            self._learn_targets(matrix, targets, weights)
-            examples = self._examples(matrix, targets, weights / weights.mean(), run)
+            self.predictor_ = self._blank_predictor(matrix, targets, weights)
+            examples = self._examples((matrix, targets, weights / weights.mean()), run)
             if self.early_stopping:
                 examples = self._hold_out(examples, targets, run)
             if extra is not None:
-                examples = replace(examples, unlabelled=self.encoder_.rows(extra, run.device).cached())
-            self._choose_recipe(examples)
+                examples = replace(examples, unlabelled=self.encoding_.rows(extra, run.device).cached())
+            self.recipe_ = self._recipe(examples)
             self._train(examples, run, monitor)
-            self._stream: _Stream | None = None
-            self._first_rows: FirstRows | None = None
         return self
 
     @abstractmethod
     def _train(self, examples: Examples, run: Run, monitor: Monitor | None) -> None: ...
 
-    def _examples(self, matrix: Matrix, targets: np.ndarray, weights: np.ndarray, run: Run) -> Examples:
-        inputs = self.encoder_.rows(matrix, run.device).cached()
+    def _examples(self, chunk: Chunk, run: Run) -> Examples:
+        matrix, targets, weights = chunk
+        inputs = self.encoding_.rows(matrix, run.device).cached()
         return Examples(
             inputs,
             self._target_rows(targets, inputs, run.device).cached(),
@@ -192,12 +199,12 @@ class Supervised(_Sizes, Estimator, ABC):
             raise ValueError(f"{len(groups)} rows are too few to hold any out; use early_stopping=False.")
         return replace(examples.subset(np.flatnonzero(~held)), validation=examples.subset(np.flatnonzero(held)))
 
-    def _choose_recipe(self, examples: Examples) -> None:
+    def _recipe(self, examples: Examples) -> Recipe:
         given = {f.name: getattr(self, f.name) for f in fields(Recipe) if not isinstance(getattr(self, f.name), str)}
         if "hidden_layer_sizes" in given:
             given["hidden_layer_sizes"] = tuple(layer_sizes(self.hidden_layer_sizes))
-        is_intensity, is_classifier = self.visible_units_ == "bernoulli", self._loss is SOFTMAX
-        self.recipe_ = choose_recipe(given, self.preset, self.solver, examples, is_intensity, is_classifier)
+        is_intensity, is_classifier = self.encoding_.visible_units.is_binary, self._loss is SOFTMAX
+        return choose_recipe(given, self.preset, self.solver, examples, is_intensity, is_classifier)
 
     def _tuning(self) -> Tuning:
         recipe = self.recipe_
@@ -218,7 +225,7 @@ class Supervised(_Sizes, Estimator, ABC):
 
     def _pretrained_network(self, examples: Examples, run: Run, monitor: Monitor | None = None) -> Network:
         rows, recipe = examples.all_inputs, self.recipe_
-        hidden_units = "bernoulli" if self.solver == "cg" else "relu"
+        hidden_units = BERNOULLI if self.solver == "cg" else RELU
         plans = self._layer_plans(
             recipe.hidden_layer_sizes, self.pretrain_epochs, recipe.pretrain_epochs, PRETRAIN_BATCH, hidden_units
         )
@@ -233,50 +240,46 @@ class Supervised(_Sizes, Estimator, ABC):
         return network
 
 
-@dataclass
-class _Stream:
-    """What `partial_fit` carries from call to call."""
-
-    tuner: Tuner
-    run: Run
-
-
 @dataclass(eq=False, repr=False, kw_only=True)
-class SingleNetwork(Supervised):
+class SingleNetwork(Supervised, Streaming):
     """A supervised model that is one network."""
 
-    def _train(self, examples: Examples, run: Run, monitor: Monitor | None) -> None:
-        self.network_ = self._pretrained_network(examples, run, monitor)
-        finetune(
-            self.network_,
-            examples,
-            self._tuning(),
-            run,
-            observer=(lambda: monitor("finetune", self)) if monitor else dict,
-        )
-        self.network_ = self.network_.to("cpu")
+    _set_by_first_rows = Streaming._set_by_first_rows | {"trainer", "pretrain_epochs", "preset"}
 
-    def _partial_fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
-        """The first rows also set the scaling and pre-train the stack."""
-        is_new = not hasattr(self, "network_")
-        matrix, targets, weights = self._read_labelled(X, y, sample_weight, is_new, keep_targets=self._loss is SOFTMAX)
-        self._first_rows = FirstRows() if is_new else getattr(self, "_first_rows", None)
-        restart = self._first_rows and self._first_rows.add(matrix, targets, weights)
-        state = getattr(self, "_stream", None)
-        if restart:
-            matrix, targets, weights = restart
-            self._learn_encoder(matrix, streams=True)
-            self._learn_targets(matrix, targets, weights)
-            self.history_, state = [], None
-        run = state.run if state else Run(self._seed(), self._device())
-        examples = self._examples(matrix, targets, weights, run)
-        if restart:
-            self._choose_recipe(examples)
-            self.network_ = self._pretrained_network(examples, run)
-        if state is None:
-            tuner = make_tuner(self.network_.to(run.device, copy=True), examples, self._tuning(), run)
-            state = self._stream = _Stream(tuner, run)
-        figures = stream(state.tuner, examples.sources, self.recipe_.batch_size, run.seed())
-        self.history_.append({"stage": "partial_fit", "rows": len(targets)} | figures)
-        self.network_ = state.tuner.network.to("cpu", copy=True)
-        return self
+    def _keep(self, network: Network) -> None:
+        self.predictor_ = replace(self.predictor_, shared=network)
+
+    def _train(self, examples: Examples, run: Run, monitor: Monitor | None) -> None:
+        self._keep(network := self._pretrained_network(examples, run, monitor))
+        finetune(
+            network, examples, self._tuning(), run, observer=(lambda: monitor("finetune", self)) if monitor else dict
+        )
+        self._keep(network.to("cpu"))
+
+    def _stream_labels(self, y: Any, sample_weight: Any, reset: bool) -> tuple[np.ndarray, np.ndarray]:
+        targets = self._read_targets(self._require(y), reset)
+        if not len(targets):
+            raise ValueError("The chunk has no rows.")
+        return targets, _check_sample_weight(sample_weight, targets, dtype=np.float64, ensure_non_negative=True)
+
+    def _read_chunk(self, matrix: Matrix, *labels: Any) -> Chunk:
+        return self._weighted(matrix, *labels)
+
+    def _start_learner(self, chunk: Chunk, run: Run, is_start: bool, changed: set[str]) -> Tuner:
+        """The first rows also pre-train the stack."""
+        if is_start:
+            self.predictor_ = self._blank_predictor(*chunk)
+        examples = self._examples(chunk, run)
+        if is_start:
+            self.recipe_ = self._recipe(examples)
+            self._keep(self._pretrained_network(examples, run))
+        elif changed:
+            fresh = vars(self._recipe(examples))
+            renewed = fresh.keys() - self._set_by_first_rows if "solver" in changed else fresh.keys() & changed
+            self.recipe_ = replace(self.recipe_, **{name: fresh[name] for name in renewed})
+        return make_tuner(self.predictor_.shared.to(run.device, copy=True), examples, self._tuning(), run)
+
+    def _learn_chunk(self, learner: Tuner, chunk: Chunk, run: Run, is_start: bool) -> list[Record]:
+        figures = stream(learner, self._examples(chunk, run).sources, self.recipe_.batch_size, run.seed())
+        self._keep(learner.network.to("cpu", copy=True))
+        return [figures]

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from deepbelief.data.dataset import Dataset, looks_continuous
+from deepbelief.columns.targets import looks_continuous
+from deepbelief.data.dataset import Dataset
 from deepbelief.estimators.classifier import DBNClassifier
 from deepbelief.estimators.dbn import DBN
 from deepbelief.estimators.regressor import DBNRegressor

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn import metrics
 
-from deepbelief.cells import loosely
+from deepbelief.columns.labels import match_labels
 from deepbelief.data.dataset import Dataset
 
 
@@ -14,18 +14,7 @@ def baseline_guess(data: Dataset) -> Any:
     """The mean target, or the commonest class."""
     if data.is_regression:
         return np.asarray(data.y, float).mean(0).tolist()
-    return pd.Series(np.asarray(data.y).ravel()).mode().tolist()[0]
-
-
-def match_labels(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Each label as the class that is spelled like it, such as 1 for "1.0"; an unknown one stays as it is."""
-
-    def spelling(label: object) -> str:
-        return loosely(str(label)).removesuffix(".0")
-
-    exact, loose = {str(c): c for c in classes.tolist()}, {spelling(c): c for c in classes.tolist()}
-    codes, distinct = pd.factorize(np.ravel(labels))
-    return np.array([exact.get(str(v), loose.get(spelling(v), v)) for v in distinct.tolist()], dtype=object)[codes]
+    return pd.Series(np.asarray(data.y).ravel()).value_counts().index.tolist()[0]
 
 
 def quality(model: Any, data: Dataset, guess: Any = None) -> dict[str, Any]:

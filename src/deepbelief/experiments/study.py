@@ -13,12 +13,13 @@ import joblib
 import numpy as np
 import pandas as pd
 
+from deepbelief.columns.table import ParsedTable
 from deepbelief.data.dataset import Dataset
-from deepbelief.estimators.identity import describe, digest
+from deepbelief.engine.fingerprint import describe, digest
+from deepbelief.engine.progress import ProgressBar
 from deepbelief.experiments.results import Results
 from deepbelief.experiments.trial import Trial, run_trial
 from deepbelief.files import PathLike, write_atomically
-from deepbelief.training.progress import ProgressBar
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,8 @@ def _run_parcel(arguments: _Parcel, data: _Parcel) -> Trial:
 
 
 def _hashable(values: Any) -> Any:
+    if isinstance(values, ParsedTable):
+        return values.values
     if isinstance(values, pd.DataFrame) or (isinstance(values, np.ndarray) and values.dtype == object):
         return pd.util.hash_pandas_object(pd.DataFrame(values), index=False).to_numpy()
     return values

@@ -11,8 +11,8 @@ import psutil
 import torch
 from sklearn.base import clone
 
-from deepbelief.core.rows import fixed_sample
 from deepbelief.data.dataset import Dataset
+from deepbelief.engine.rows import fixed_sample
 from deepbelief.experiments.quality import quality
 
 Trial = dict[str, Any]  # plain JSON data
@@ -78,7 +78,7 @@ class _Observer:
         return figures
 
     def pictures(self, model: Any) -> dict[str, list]:
-        arrays, is_committee = {}, hasattr(model, "committee_")
+        arrays, is_committee = {}, hasattr(model, "estimators_")
         if self.stack is not None and self.data.image_shape is not None:
             pretrained = self.stack.layers_[0].weights
             arrays["filters"] = self._filters([pretrained])
@@ -114,7 +114,7 @@ def run_trial(method: str, template: Any, seed: int, data: Dataset, n_threads: i
             model.predict(data.test.X)
             figures["predict_seconds"] = time.perf_counter() - start
         pictures = observer.pictures(model) if keeps_pictures else {}
-        if hasattr(model, "committee_"):
+        if hasattr(model, "estimators_"):
             first, last = (model.estimators_[index].weights[0] for index in (0, -1))
             figures["member_filter_cosine"] = float(torch.cosine_similarity(first, last, dim=0).mean())
     records = model.history_

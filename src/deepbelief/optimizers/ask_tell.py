@@ -2,12 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from deepbelief.core.noise import Noise
-from deepbelief.core.state import Stateful
+from deepbelief.kernels.noise import Noise
+from deepbelief.kernels.state import Stateful
 
 
 class AskTell(ABC):
@@ -25,6 +26,12 @@ class AskTell(ABC):
     @abstractmethod
     def best(self) -> Tensor:
         """The current estimate of the minimiser."""
+
+    def generation_on(self, objective: Callable[[Tensor], Tensor]) -> Tensor:
+        """Run one generation, and return its values."""
+        values = objective(self.ask())
+        self.tell(values)
+        return values
 
 
 def default_population(n_dimensions: int) -> int:

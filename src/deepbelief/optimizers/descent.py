@@ -1,19 +1,18 @@
-"""First-order update rules, each one fused pass over the parameters.
-
-They call the kernels behind `torch.optim` directly: its classes take over a second to import, and a step through
-them costs more than a small layer's whole batch.
-"""
+"""First-order update rules, each one fused pass over the parameters."""
 
 import torch
 from torch import Tensor
 
-from deepbelief.core.state import Stateful
+from deepbelief.kernels.private import adamw_step_, momentum_step_
+from deepbelief.kernels.state import Stateful
 
 _FLUSH_EVERY = 128
 
 
 class Momentum(Stateful):
     """Gradient descent with momentum. Weight decay is added to the gradient."""
+
+    unsaved = ("parameters",)  # their owner saves them
 
     def __init__(self, parameters: list[Tensor], weight_decay: float = 0.0) -> None:
         self.parameters, self.weight_decay = tuple(parameters), weight_decay
@@ -23,23 +22,15 @@ class Momentum(Stateful):
     def step(self, gradients: list[Tensor], rate: float, momentum: float = 0.9, share: float = 1.0) -> None:
         """`share` is the weight of this gradient relative to a full batch's."""
         self.steps += 1
-        torch._fused_sgd_(
-            self.parameters,
-            gradients,
-            self.velocities if momentum else [],
-            weight_decay=self.weight_decay,
-            momentum=momentum,
-            lr=rate if momentum else rate * share,
-            dampening=1 - share,
-            nesterov=False,
-            maximize=False,
-            is_first_step=False,
-        )
+        rate = rate if momentum else rate * share
+        momentum_step_(self.parameters, gradients, self.velocities, rate, momentum, 1 - share, self.weight_decay)
         _flush_tiny(self.velocities, self.steps)
 
 
 class AdamW(Stateful):
     """Adam with decoupled weight decay (Loshchilov and Hutter 2019)."""
+
+    unsaved = ("parameters",)  # their owner saves them
 
     def __init__(self, parameters: list[Tensor], weight_decay: float = 0.0, beta2: float = 0.99) -> None:
         self.parameters, self.weight_decay, self.beta2 = tuple(parameters), weight_decay, beta2
@@ -51,20 +42,10 @@ class AdamW(Stateful):
     def step(self, gradients: list[Tensor], rate: float, momentum: float = 0.9, share: float = 1.0) -> None:
         """`share` is the weight of this gradient relative to a full batch's."""
         self.steps += 1
-        torch._fused_adamw_(
-            self.parameters,
-            gradients,
-            self.means,
-            self.squares,
-            [],
-            [self.counter.add_(1)] * len(gradients),
-            lr=rate * share**0.5,  # Adam normalises the gradient, whose noise grows as 1 / sqrt(share)
-            beta1=momentum,
-            beta2=self.beta2,
-            weight_decay=self.weight_decay * share**0.5,
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
+        weight = share**0.5  # Adam normalises the gradient, whose noise grows as 1 / sqrt(share)
+        averages = self.means, self.squares, self.counter.add_(1)
+        adamw_step_(
+            self.parameters, gradients, *averages, rate * weight, (momentum, self.beta2), self.weight_decay * weight
         )
         _flush_tiny(self.means + self.squares, self.steps)
 
@@ -73,7 +54,7 @@ def _flush_tiny(averages: list[Tensor], steps: int) -> None:
     """Zero the averages that idle inputs have let decay, before they turn denormal and slow the processor."""
     if steps % _FLUSH_EVERY == 0:
         for average in averages:
-            torch.ops.aten.hardshrink.out(average, 1e-25, out=average)
+            average.copy_(torch.hardshrink(average, 1e-25))
 
 
 def one_cycle(progress: float, warm_up: float = 0.1) -> float:

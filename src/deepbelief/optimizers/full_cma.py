@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepbelief.core.linalg import outer_sum, product
+from deepbelief.kernels.products import outer_sum, product
 from deepbelief.optimizers.cma import CMA
 
 MAX_DIMENSIONS = 16_000

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from deepbelief.core.noise import Noise
-from deepbelief.core.state import Stateful
+from deepbelief.kernels.noise import Noise
+from deepbelief.kernels.state import Stateful
 from deepbelief.optimizers.ask_tell import AskTell, default_population
 
 # Above 0.366 a blend spreads the population, and genes that do not affect the fitness grow until they overflow.

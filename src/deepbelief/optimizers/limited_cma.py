@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from deepbelief.core.linalg import product
+from deepbelief.kernels.products import product
 from deepbelief.optimizers.ask_tell import GaussianStrategy, default_population
 
 

@@ -9,8 +9,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from deepbelief.core.linalg import outer_sum, product
-from deepbelief.core.state import Stateful
+from deepbelief.kernels.products import outer_sum, product
+from deepbelief.kernels.state import Stateful
 from deepbelief.optimizers.descent import AdamW
 
 Averager = Callable[[list[Tensor]], list[Tensor]]
@@ -20,6 +20,8 @@ _OBSERVE_EVERY, _REFRESH_EVERY, _EARLY_REFRESHES = 10, 200, (0, 10, 30)
 
 class WhitenedAdamW(Stateful):
     """Updates one affine layer. `average_` averages tensors over the ranks of a distributed fit."""
+
+    unsaved = ("parameters",)  # their owner saves them
 
     def __init__(self, weights: Tensor, bias: Tensor, weight_decay: float, average_: Averager) -> None:
         self.parameters, self.weight_decay, self.average_ = (weights, bias), weight_decay, average_

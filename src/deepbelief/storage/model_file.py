@@ -1,4 +1,4 @@
-"""One model in one safetensors file. docs/architecture.md describes the format."""
+"""One model in one safetensors file. docs/model-files.md describes the format."""
 
 import hashlib
 import json
@@ -11,9 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from deepbelief.files import PathLike, write_atomically
-from deepbelief.storage.codec import ESTIMATORS, decode, encode
+from deepbelief.storage.migration import MIGRATIONS
+from deepbelief.storage.schema import ESTIMATORS, read_model, write_model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def _checksum(description: str, tensors: dict[str, Tensor]) -> str:
@@ -30,7 +31,7 @@ def save(model: Any, path: PathLike) -> None:
         raise TypeError(f"save takes one of deepbelief's own estimators, not a {type(model).__name__}.")
     check_is_fitted(model)
     tensors: dict[str, Tensor] = {}
-    description = json.dumps(encode(model, tensors), separators=(",", ":"))
+    description = json.dumps(write_model(model, tensors), separators=(",", ":"))
     metadata = {
         "format": "deepbelief",
         "format_version": str(FORMAT_VERSION),
@@ -47,7 +48,7 @@ def load(path: PathLike, device: str = "cpu") -> Any:
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
-            _check_version(metadata, path)
+            version = _version(metadata, path)
             names = file.keys()
             tensors = {name: file.get_tensor(name).clone() for name in names}
     except (safetensors.SafetensorError, RuntimeError) as error:
@@ -55,16 +56,17 @@ def load(path: PathLike, device: str = "cpu") -> Any:
     try:
         if _checksum(metadata["model"], tensors) != metadata["sha256"]:
             raise ValueError("its checksum does not match")
-        model = decode(json.loads(metadata["model"]), tensors)
-        if type(model) not in ESTIMATORS:
-            raise ValueError("it holds no estimator")
+        data = json.loads(metadata["model"])
+        for older in range(version, FORMAT_VERSION):
+            data = MIGRATIONS[older](data, tensors)
+        model = read_model(data, tensors)
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RuntimeError) as error:
         raise ValueError(f"The model file {path} is damaged: {error}.") from None
-    # A path from a file must not steer where a later fit writes.
-    return model.set_params(device=device, checkpoint=None, distributed=False)
+    model.set_params(device=device).note_settings()
+    return model
 
 
-def _check_version(metadata: dict[str, str], path: PathLike) -> None:
+def _version(metadata: dict[str, str], path: PathLike) -> int:
     version = metadata.get("format_version", "")
     if metadata.get("format") != "deepbelief" or not (version.isdecimal() and len(version) < 9 and int(version)):
         raise ValueError(f"{path} is a safetensors file, but not a deepbelief model.")
@@ -73,3 +75,4 @@ def _check_version(metadata: dict[str, str], path: PathLike) -> None:
             f"{path} has format version {version}, from a newer deepbelief; this one reads up to version "
             f"{FORMAT_VERSION}. Upgrade deepbelief."
         )
+    return int(version)

@@ -1,6 +1,6 @@
 """Ways to pre-train an RBM. A trainer holds settings only."""
 
-from deepbelief.core.fitness import Fitness
+from deepbelief.models.fitness import Fitness
 from deepbelief.trainers.base import Trainer
 from deepbelief.trainers.contrastive import CD, PCD
 from deepbelief.trainers.es import ES

@@ -12,12 +12,13 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from deepbelief.core.fitness import FITNESSES, Fitness, LossFunction
-from deepbelief.core.layer import Layer
-from deepbelief.core.linalg import product
-from deepbelief.core.noise import Noise
-from deepbelief.core.tempering import resting_input
-from deepbelief.training.loop import Learner, Run
+from deepbelief.engine.loop import Learner, Run
+from deepbelief.kernels.noise import Noise
+from deepbelief.kernels.products import product
+from deepbelief.kernels.state import Fixed
+from deepbelief.models.fitness import FITNESSES, Fitness, LossFunction
+from deepbelief.models.layer import Layer
+from deepbelief.models.units import Units, VisibleUnits
 
 POSITIVE = Interval(Real, 0, None, closed="neither")
 NON_NEGATIVE = Interval(Real, 0, None, closed="left")
@@ -42,7 +43,7 @@ class LayerLearner(Learner):
     """Trains `layer`, and reports its mean-field reconstruction error on the probe."""
 
     def __init__(self, task: Task) -> None:
-        self.layer, self.probe, self.team = task.layer, task.probe, task.run.team
+        self.layer, self.probe, self.ranks = task.layer, task.probe, task.run.ranks
         self.n_weights, self.error_limit = self.layer.weights.numel(), math.inf
         self.error_limit = 1e4 * (self._error() + self.layer.n_visible)
 
@@ -56,7 +57,7 @@ class LayerLearner(Learner):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Trainer(BaseEstimator, ABC):
+class Trainer(BaseEstimator, ABC, Fixed):
     """The settings of one pre-training method. Subclass it, and return a `LayerLearner` from `start`.
 
     Parameters
@@ -92,7 +93,9 @@ class Trainer(BaseEstimator, ABC):
         """Raise if this layer cannot be trained with these settings. Called for every layer before any work."""
         self._validate_params()
 
-    def new_layer(self, probe: Tensor, n_hidden: int, visible_units: str, hidden_units: str, noise: Noise) -> Layer:
+    def new_layer(
+        self, probe: Tensor, n_hidden: int, visible_units: VisibleUnits, hidden_units: Units, noise: Noise
+    ) -> Layer:
         n_visible = probe.shape[1]
         weights = noise.normal((n_visible, n_hidden))
         layer = Layer(weights, probe.new_zeros(n_visible), probe.new_zeros(n_hidden), visible_units, hidden_units)
@@ -101,12 +104,12 @@ class Trainer(BaseEstimator, ABC):
             return layer
         variance = float(probe.var(0, correction=0).sum())
         # Hidden inputs get a spread of at most 1, and going up and down again does not amplify.
-        gain = (1.0 if hidden_units == "bernoulli" else 0.5) * (2.0 if visible_units == "bernoulli" else 1.0)
+        gain = 2 * hidden_units.caution * visible_units.caution
         weights.mul_(min(1 / math.sqrt(variance + 1e-3), gain / math.sqrt(n_visible + n_hidden)))
         layer.hidden_bias = -(probe.mean(0) @ weights)
-        if layer.quantises and variance > 0:
+        if layer.binarises_reals and variance > 0:
             _spread_over_rows(layer, probe, noise)
-        layer.visible_bias = resting_input(visible_units, probe) - weights @ layer.up(probe).mean(0)
+        layer.visible_bias = visible_units.resting_input(probe) - weights @ layer.up(probe).mean(0)
         return layer
 
 

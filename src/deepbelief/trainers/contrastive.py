@@ -7,10 +7,10 @@ import torch
 from sklearn.utils._param_validation import StrOptions
 from torch import Tensor
 
-from deepbelief.core.layer import Layer
-from deepbelief.core.linalg import outer_sum
-from deepbelief.core.tempering import TemperedChains
-from deepbelief.core.units import UNITS
+from deepbelief.engine.loop import Clock
+from deepbelief.kernels.products import outer_sum
+from deepbelief.models.layer import Layer
+from deepbelief.models.tempering import TemperedChains
 from deepbelief.optimizers.descent import AdamW, Momentum, one_cycle
 from deepbelief.trainers.base import (
     AUTO,
@@ -23,7 +23,6 @@ from deepbelief.trainers.base import (
     Task,
     Trainer,
 )
-from deepbelief.training.loop import Clock
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -114,11 +113,11 @@ class PCD(CD):
 def _automatic_rate(layer: Layer, uses_adam: bool, batch_size: int, is_persistent: bool) -> float:
     small_batch = min(batch_size / 100, 1.0) ** 0.5
     if uses_adam:
-        scale = 2.0 if layer.quantises else 0.5 ** (2 - [layer.visible_units, layer.hidden_units].count("bernoulli"))
+        scale = 2.0 if layer.binarises_reals else layer.visible_units.caution * layer.hidden_units.caution
         n_units = layer.n_visible + layer.n_hidden
         # Persistent chains have to keep up with the weights, and mix more slowly in a large layer.
         return small_batch * scale * min(2 / n_units if is_persistent else 0.2 / n_units**0.5, 0.03)
-    return small_batch * (0.1 if layer.visible_units == layer.hidden_units == "bernoulli" else 0.001)
+    return small_batch * (0.1 if layer.is_binary else 0.001)
 
 
 class ContrastiveLearner(LayerLearner):
@@ -126,8 +125,7 @@ class ContrastiveLearner(LayerLearner):
         super().__init__(task)
         layer = self.layer
         self.settings, self.noise = settings, task.run.noise(per_rank=True)
-        is_binary = layer.visible_units == layer.hidden_units == "bernoulli"
-        self.uses_adam = settings.solver == "adam" or (settings.solver == "auto" and not is_binary)
+        self.uses_adam = settings.solver == "adam" or (settings.solver == "auto" and not layer.is_binary)
         automatic = _automatic_rate(layer, self.uses_adam, task.batch_size, isinstance(settings, PCD))
         self.rate = automatic if isinstance(settings.learning_rate, str) else settings.learning_rate
         self.optimizers = (
@@ -136,7 +134,7 @@ class ContrastiveLearner(LayerLearner):
             else [Momentum([layer.weights], settings.weight_decay), Momentum(layer.parameters[1:])]
         )
         self.evaluations_per_step = settings.k
-        self.is_centred = layer.quantises if settings.centered == "auto" else bool(settings.centered)
+        self.is_centred = layer.binarises_reals if settings.centered == "auto" else bool(settings.centered)
         self.visible_centre, self.hidden_centre = task.probe.mean(0), layer.up(task.probe).mean(0)
         self.row_weights = self._row_weights(0, 0)
 
@@ -153,13 +151,13 @@ class ContrastiveLearner(LayerLearner):
     def gradients(self, data: Tensor) -> list[Tensor]:
         """The model's statistics less the data's, for each of the layer's parameters."""
         layer, settings = self.layer, self.settings
-        data_hidden, hidden_sample = UNITS[layer.hidden_units].mean_and_sample_(layer.hidden_input(data), self.noise)
+        data_hidden, hidden_sample = layer.hidden_units.mean_and_sample_(layer.hidden_input(data), self.noise)
         model = self.model_phase(hidden_sample)
         visible, hidden = torch.cat([data, model]), torch.cat([data_hidden, layer.up(model)])
         if self.row_weights.shape[0] != visible.shape[0]:
             self.row_weights = self._row_weights(len(data), len(model))
         if self.is_centred or settings.sparsity_target is not None:
-            self.hidden_centre.lerp_(self.team.average_([data_hidden.mean(0)])[0], 0.05)
+            self.hidden_centre.lerp_(self.ranks.average_([data_hidden.mean(0)])[0], 0.05)
         if settings.sparsity_target is not None:
             hidden[: len(data)].sub_(self.hidden_centre - settings.sparsity_target, alpha=settings.sparsity_cost)
         if self.is_centred:
@@ -170,7 +168,7 @@ class ContrastiveLearner(LayerLearner):
 
     def step(self, batch: Sequence[Tensor], clock: Clock) -> None:
         settings = self.settings
-        gradients = self.team.average_(self.gradients(self.team.part(batch[0])))
+        gradients = self.ranks.average_(self.gradients(self.ranks.part(batch[0])))
         if self.is_centred:
             self.layer.shift_biases_(self.visible_centre, self.hidden_centre, 1)
         if self.uses_adam:
@@ -188,7 +186,7 @@ class ContrastiveLearner(LayerLearner):
 class PersistentLearner(ContrastiveLearner):
     def __init__(self, settings: PCD, task: Task) -> None:
         super().__init__(settings, task)
-        n_chains = max((settings.n_chains or task.batch_size) // self.team.size, 1)
+        n_chains = max((settings.n_chains or task.batch_size) // self.ranks.size, 1)
         start = task.probe[self.noise.integers(len(task.probe), (n_chains,))]
         self.chains = TemperedChains(self.layer, start, task.probe, settings.n_temperatures)
         self.evaluations_per_step = settings.k * settings.n_temperatures

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from deepbelief.core.linalg import outer_sum
+from deepbelief.engine.loop import Clock
+from deepbelief.kernels.products import outer_sum
 from deepbelief.optimizers.descent import AdamW, one_cycle
 from deepbelief.trainers.base import AUTO, POSITIVE, FitnessTrainer, LayerLearner, Task
-from deepbelief.training.loop import Clock
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -38,9 +38,7 @@ class CreditLearner(LayerLearner):
         super().__init__(task)
         layer = self.layer
         self.fitness, self.noise = settings.objective(), task.run.noise(per_rank=True)
-        scale = (1.0 if layer.hidden_units == "bernoulli" else 0.25) * (
-            1 if layer.visible_units == "bernoulli" else 0.5
-        )
+        scale = layer.hidden_units.caution**2 * layer.visible_units.caution
         automatic = scale * (0.3 if task.is_warm else 1.0) * min(0.5 / (layer.n_visible + layer.n_hidden) ** 0.5, 0.1)
         self.rate = automatic if isinstance(settings.learning_rate, str) else settings.learning_rate
         self.optimizer = AdamW(layer.parameters)
@@ -53,14 +51,14 @@ class CreditLearner(LayerLearner):
     def gradients(self, visible: Tensor) -> list[Tensor]:
         inputs = self.fitness.corrupt(visible, self.noise)
         hidden, visible_credit, hidden_credit = self.credits(visible, inputs)
-        self.hidden_centre.lerp_(self.team.average_([hidden.mean(0)])[0], 0.1)
+        self.hidden_centre.lerp_(self.ranks.average_([hidden.mean(0)])[0], 0.1)
         visible_side = torch.cat([visible_credit, inputs - self.visible_centre])
         hidden_side = torch.cat([hidden - self.hidden_centre, hidden_credit]).div_(len(visible))
         return [outer_sum(visible_side, hidden_side), visible_credit.mean(0), hidden_credit.mean(0)]
 
     def step(self, batch: Sequence[Tensor], clock: Clock) -> None:
         progress = 0.5 if clock.progress is None else clock.progress
-        gradients = self.team.average_(self.gradients(self.team.part(batch[0])))
+        gradients = self.ranks.average_(self.gradients(self.ranks.part(batch[0])))
         self.layer.shift_biases_(self.visible_centre, self.hidden_centre, 1)
         self.optimizer.step(gradients, self.rate * one_cycle(progress, 0.02), share=clock.share)
         self.layer.shift_biases_(self.visible_centre, self.hidden_centre, -1)

@@ -7,9 +7,8 @@ from sklearn.utils._param_validation import StrOptions
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from deepbelief.core.fitness import squared_error
-from deepbelief.core.linalg import product
-from deepbelief.core.units import UNITS
+from deepbelief.kernels.products import product
+from deepbelief.models.fitness import squared_error
 from deepbelief.trainers.base import COUNT, POSITIVE, LayerLearner, Task
 from deepbelief.trainers.credit import CreditLearner, CreditTrainer
 
@@ -79,8 +78,8 @@ class PerturbationLearner(CreditLearner):
         visible_credit = self._visible_credit(visible, hidden, visible_input)
         step = self._step_size(hidden_input)
         if self.is_guided:
-            means = UNITS[layer.hidden_units].mean_(hidden_input.clone()) if self.fitness.hard_codes else hidden
-            echo = UNITS[layer.visible_units].mean_(visible_input)
+            means = layer.hidden_units.mean_(hidden_input.clone()) if self.fitness.hard_codes else hidden
+            echo = layer.visible_units.mean_(visible_input)
             direction = normalize(layer.up(echo if inputs is visible else echo.add_(inputs).sub_(visible)).sub_(means))
             differences, _ = self._mirrored(visible, hidden_input, direction, step * layer.n_hidden**0.5)
             return hidden, visible_credit, direction.mul_(differences.sum(1, keepdim=True).mul_(_GUIDED_GAIN))
@@ -93,7 +92,7 @@ class PerturbationLearner(CreditLearner):
         """A loss with a term for each unit credits every unit with its own term, so one pair measures them all."""
         step = self._step_size(visible_input).mul_(0.3 if self.is_smooth else 3.0)
         direction = 1.0 if self.is_smooth else self.noise.jitter(visible_input.shape)
-        pair = UNITS[self.layer.visible_units].mean_(visible_input + self.mirror * (direction * step))
+        pair = self.layer.visible_units.mean_(visible_input + self.mirror * (direction * step))
         plus, minus = self.fitness.losses(visible, hidden.expand(2, -1, -1), pair)
         return (plus - minus) * (direction / (2 * step))
 

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from deepbelief.core.fitness import squared_error
-from deepbelief.core.linalg import product
-from deepbelief.core.units import UNITS
+from deepbelief.kernels.products import product
+from deepbelief.models.fitness import squared_error
 from deepbelief.trainers.base import LayerLearner, Task
 from deepbelief.trainers.credit import CreditLearner, CreditTrainer
 
@@ -34,9 +33,9 @@ class GradientLearner(CreditLearner):
     def credits(self, visible: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         layer = self.layer
         hidden_input = layer.hidden_input(inputs)
-        means = UNITS[layer.hidden_units].mean_(hidden_input.clone())
+        means = layer.hidden_units.mean_(hidden_input.clone())
         hidden = self.fitness.code_(layer, hidden_input) if self.fitness.hard_codes else means
         reconstruction = layer.down(hidden)
-        visible_credit = UNITS[layer.visible_units].backward_((reconstruction - visible).mul_(2), reconstruction)
-        hidden_credit = UNITS[layer.hidden_units].backward_(product(visible_credit, layer.weights), means)
+        visible_credit = layer.visible_units.backward_((reconstruction - visible).mul_(2), reconstruction)
+        hidden_credit = layer.hidden_units.backward_(product(visible_credit, layer.weights), means)
         return hidden, visible_credit, hidden_credit

@@ -12,12 +12,13 @@ import torch
 from sklearn.utils._param_validation import Interval, StrOptions
 from torch import Tensor
 
-from deepbelief.core.fitness import Fitness
-from deepbelief.core.state import Stateful
+from deepbelief.engine.loop import Clock
+from deepbelief.kernels.state import Stateful
+from deepbelief.models.fitness import Fitness
 from deepbelief.optimizers import AskTell, DiagonalCMA, FullCMA, Genetic, LimitedCMA
 from deepbelief.optimizers.full_cma import check_dimensions
+from deepbelief.optimizers.outside import OutsideOptimizer
 from deepbelief.trainers.base import AUTO, COUNT, POSITIVE, FitnessTrainer, LayerLearner, Task
-from deepbelief.training.loop import Clock
 
 _POPULATION = [Interval(Integral, 4, None, closed="left"), None]
 _PROBABILITY = Interval(Real, 0, 1, closed="both")
@@ -128,8 +129,8 @@ class Evolution(PopulationTrainer):
     Parameters
     ----------
     optimizer : callable
-        `optimizer(start, sigma, seed)`, given a float64 NumPy vector, returns an object in pycma's style, with
-        `ask() -> candidates` and `tell(candidates, values)`, or a `deepbelief.optimizers.AskTell`.
+        `optimizer(start, sigma, seed)`, given a float64 NumPy vector, returns a `deepbelief.optimizers.AskTell`, or
+        an object with `ask` and `tell` in the style of pycma, cmaes or nevergrad.
 
     Also takes `sigma`, `fitness` and the parameters of `Trainer`.
     """
@@ -140,26 +141,7 @@ class Evolution(PopulationTrainer):
 
     def make_optimizer(self, start: Tensor, sigma: float, seed: int) -> AskTell:
         search = self.optimizer(start.cpu().double().numpy(), sigma, seed)
-        return search if isinstance(search, AskTell) else _PycmaStyle(search, start)
-
-
-class _PycmaStyle(AskTell):
-    """The result is the best candidate of the last generation."""
-
-    def __init__(self, search: Any, start: Tensor) -> None:
-        self.search, self.champion = search, start
-
-    @property
-    def best(self) -> Tensor:
-        return self.champion
-
-    def ask(self) -> Tensor:
-        self.candidates = self.search.ask()
-        return torch.as_tensor(np.asarray(self.candidates))
-
-    def tell(self, values: Tensor) -> None:
-        self.champion = torch.tensor(np.asarray(self.candidates[int(values.argmin())]))
-        self.search.tell(self.candidates, values.tolist())
+        return search if isinstance(search, AskTell) else OutsideOptimizer(search, start)
 
 
 class PopulationLearner(LayerLearner):
@@ -167,6 +149,7 @@ class PopulationLearner(LayerLearner):
         super().__init__(task)
         self.optimizer, self.fitness, self.noise = optimizer, fitness, task.run.noise()
         self.is_resumable, self.n_weights = isinstance(optimizer, Stateful), math.inf
+        self.unsaved = () if self.is_resumable else ("optimizer",)
         self.best_fitness = task.probe.new_zeros(())
 
     def score(self, candidates: Tensor, rows: Tensor) -> Tensor:
@@ -177,8 +160,7 @@ class PopulationLearner(LayerLearner):
         return torch.cat([self.fitness.score(self.layer.unflatten(group), rows, inputs) for group in groups])
 
     def step(self, batch: Sequence[Tensor], clock: Clock) -> None:
-        values = self.score(self.optimizer.ask(), batch[0])
-        self.optimizer.tell(values)
+        values = self.optimizer.generation_on(lambda candidates: self.score(candidates, batch[0]))
         self.evaluations_per_step, self.best_fitness = len(values), values.min()
 
     def end_epoch(self) -> dict[str, float]:

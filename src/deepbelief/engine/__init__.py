@@ -1,0 +1,1 @@
+"""The one loop, and what it runs on: rows, checkpoints and ranks."""

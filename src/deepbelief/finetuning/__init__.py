@@ -1,0 +1,1 @@
+"""Supervised training of a pre-trained stack: heads, solvers and committees."""

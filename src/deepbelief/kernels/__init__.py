@@ -1,0 +1,1 @@
+"""Products, noise, snapshots and every private PyTorch call."""

@@ -1,0 +1,1 @@
+"""The mathematics, on plain records of tensors: units, layers, networks and likelihoods."""

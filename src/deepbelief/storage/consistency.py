@@ -1,0 +1,72 @@
+"""Whether the parts of a loaded model fit together, so that a bad file is refused at once and not at its first use."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from deepbelief.models.belief_net import label_units
+from deepbelief.models.predictor import Classes
+from deepbelief.storage.entries import require
+from deepbelief.storage.parts import check_chain
+
+
+def check_model(model: Any) -> None:
+    fitted, width = vars(model), model.encoding_.width
+    if "feature_names_in_" in fitted:
+        names = model.feature_names_in_
+        require(
+            _is_vector(names, model.n_features_in_) and all(isinstance(name, str) for name in names),
+            "its names do not match its columns",
+        )
+    history = fitted.get("history_", [])
+    require(
+        isinstance(history, list) and all(isinstance(record, dict) for record in history),
+        "its history is no list of records",
+    )
+    if "layers_" in fitted:
+        _check_generative(model)
+    if "network_" in fitted:
+        widths = model.network_.widths
+        require(len(widths) % 2 and widths == widths[::-1], "its decoder does not mirror its encoder")
+    if "anomaly_scale_" in fitted:
+        require(len(model.anomaly_scale_.centre) == width, "its anomaly scale does not match its inputs")
+    widths = model.as_predictor().networks[0].widths
+    require(widths[0] == width, f"its network takes {widths[0]} inputs, but its columns give {width}")
+    require(min(widths) > 0, "it has an empty layer")
+    if "predictor_" in fitted:
+        _check_outputs(model, widths[-1])
+
+
+def _is_vector(values: Any, length: int) -> bool:
+    return isinstance(values, np.ndarray) and values.shape == (length,)
+
+
+def _check_outputs(model: Any, n_outputs: int) -> None:
+    output = model.predictor_.output
+    require(isinstance(output, Classes) == hasattr(model, "classes_"), "its output does not suit its kind")
+    if isinstance(output, Classes):
+        require(_is_vector(model.classes_, n_outputs), f"it does not have a class for each of its {n_outputs} outputs")
+    else:
+        require(model.n_outputs_ == len(output.shift) == n_outputs, "its targets do not match its outputs")
+        require(
+            model.target_ndim_ == 2 or model.target_ndim_ == n_outputs == 1, "its targets have a wrong number of axes"
+        )
+
+
+def _check_generative(model: Any) -> None:
+    require(model.layers_, "it has no layers")
+    shapes, net = [layer.weights.shape for layer in model.layers_], getattr(model, "belief_net_", None)
+    check_chain(*shapes)
+    n_visible, n_hidden = shapes[-1]
+    if net is not None:
+        if net.n_classes:
+            require(
+                _is_vector(getattr(model, "classes_", None), net.n_classes), "its label units do not match its classes"
+            )
+            n_visible += label_units(torch.tensor([0]), net.n_classes, n_visible).shape[1]
+        own = [layer.weights.shape for layer in (*net.recognition, net.top)]
+        require(own == [*shapes[:-1], (n_visible, n_hidden)], "its belief net does not match its layers")
+    require(
+        not hasattr(model, "sketch_") or len(model.sketch_.mean) == n_visible, "its sketch does not match its top layer"
+    )

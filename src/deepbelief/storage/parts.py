@@ -1,0 +1,233 @@
+"""The schema of a model's parts: columns, encoding, layers and networks. docs/model-files.md describes it.
+
+The keys and the kinds' names are the file format. The classes and their attributes can be renamed freely.
+"""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+
+from deepbelief.columns.base import Column
+from deepbelief.columns.category import Category
+from deepbelief.columns.date import STEPS, Date, Duration
+from deepbelief.columns.encoding import Encoding, Ramps, Scaling
+from deepbelief.columns.identifier import Identifier
+from deepbelief.columns.number import Amount, Flag, Number
+from deepbelief.columns.table import Columns
+from deepbelief.columns.targets import TargetScale
+from deepbelief.columns.text import Text
+from deepbelief.columns.unrecorded import Unrecorded
+from deepbelief.models.anomaly import AnomalyScale
+from deepbelief.models.belief_net import BeliefNet, Sketch
+from deepbelief.models.layer import Layer
+from deepbelief.models.network import Network
+from deepbelief.models.predictor import Classes, Predictor
+from deepbelief.models.units import HIDDEN_UNITS, UNITS, VISIBLE_UNITS
+from deepbelief.storage.entries import (
+    Array,
+    Entry,
+    Many,
+    Named,
+    OneOf,
+    Optional,
+    Record,
+    Scalar,
+    Scope,
+    Tensors,
+    require,
+)
+
+TRUTH, TEXT, REAL, COUNT = Scalar(bool), Scalar(str), Scalar(float, int), Scalar(int, least=0)
+_CELLS = Many(Scalar(str, int, float, bool), tuple)
+_MOST_OWN_INPUTS = 2**20
+
+
+def singles(*axes: str) -> Array:
+    return Array(torch.float32, *axes)
+
+
+def doubles(*axes: str, as_numpy: bool = False) -> Array:
+    return Array(torch.float64, *axes, as_numpy=as_numpy)
+
+
+def _check_column(column: Column) -> None:
+    """An unknown time zone, frequency or pattern shows on the way to a cell and back."""
+    require(0 < column.n_values <= _MOST_OWN_INPUTS >= column.n_inputs, "has too many inputs")
+    try:
+        column.parse(column.cells(np.zeros(1)))
+    except (ValueError, LookupError) as error:
+        require(False, f"cannot read its own cells ({error})")
+
+
+def _check_flag(flag: Flag) -> None:
+    require(flag.labels is None or len(flag.labels) == 2, "does not have two labels")
+
+
+_NUMBER: dict[str, Entry] = {
+    "decimal": Optional(Named({".": ".", ",": ","})),
+    "is_grouped": TRUTH,
+    "is_whole": TRUTH,
+    "magnitude": Optional(COUNT),
+}
+_DATE: dict[str, Entry] = {
+    "day_first": Optional(TRUTH),
+    "zone": Optional(TEXT),
+    "pattern": Optional(TEXT),
+    "period": Optional(TEXT),
+    "step": Named({step: step for step in STEPS}),
+    "hour_waves": COUNT,
+    "has_weekday": TRUTH,
+    "season_waves": COUNT,
+    "has_open_ends": TRUTH,
+}
+COLUMN = OneOf(
+    {
+        "number": Record(Number, _NUMBER),
+        "amount": Record(Amount, _NUMBER | {"is_share": TRUTH}),
+        "flag": Record(Flag, _NUMBER | {"labels": Optional(_CELLS)}, _check_flag),
+        "category": Record(Category, {"levels": _CELLS}),
+        "date": Record(Date, _DATE, _check_column),
+        "duration": Record(Duration, {}),
+        "text": Record(Text, {"n_buckets": COUNT}, _check_column),
+        "identifier": Record(Identifier, {"holds_numbers": TRUTH}),
+        "unrecorded": Record(Unrecorded, {}),
+    }
+)
+
+
+class _Columns(Entry):
+    """Each distinct column is written once, since a wide array has a million that are alike."""
+
+    record = Record(dict, {"distinct": Many(COLUMN), "order": Array(torch.int64, "columns", as_numpy=True)})
+
+    def write(self, value: Columns, tensors: Tensors) -> Any:
+        order = np.empty(len(value), np.int64)
+        for place, positions in enumerate(value.alike.values()):
+            order[positions] = place
+        return self.record.write({"distinct": list(value.alike), "order": order}, tensors)
+
+    def read(self, data: Any, scope: Scope) -> Columns:
+        found = self.record.read(data, scope)
+        require(_are_places(found["order"], len(found["distinct"])), "has a column that it does not describe")
+        return Columns(tuple(found["distinct"][place] for place in found["order"].tolist()))
+
+
+def _are_places(places: Any, length: int) -> bool:
+    return bool(((places >= 0) & (places < length)).all())
+
+
+def _check_encoding(encoding: Encoding) -> None:
+    scaling, n_measured = encoding.scaling, len(encoding.measures)
+    require(len(scaling.shift) == n_measured, f"scales {len(scaling.shift)} numbers, but has {n_measured}")
+    require(
+        scaling.limits is None or (len(scaling.limits) == 2 and scaling.limits[0] < scaling.limits[1]), "has bad limits"
+    )
+    require(_are_places(torch.cat([encoding.flagged, encoding.ramps.sources]), n_measured), "points past its numbers")
+
+
+_SCALING: dict[str, Entry] = {
+    **dict.fromkeys(("shift", "factor", "fill"), doubles("numbers")),
+    "limits": Optional(Many(REAL, tuple)),
+    "squash": TRUTH,
+}
+ENCODING = Record(
+    Encoding,
+    {
+        "columns": _Columns(),
+        "visible_units": Named(VISIBLE_UNITS),
+        "scaling": Record(Scaling, _SCALING),
+        "has_gaps": TRUTH,
+        "flagged": Array(torch.int64, "flags"),
+        "ramps": Record(
+            Ramps, {"sources": Array(torch.int64, "ramps"), "starts": singles("ramps"), "slopes": singles("ramps")}
+        ),
+    },
+    _check_encoding,
+)
+
+LAYER = Record(
+    Layer,
+    {
+        "weights": singles("visible", "hidden"),
+        "visible_bias": singles("visible"),
+        "hidden_bias": singles("hidden"),
+        "visible_units": Named(VISIBLE_UNITS),
+        "hidden_units": Named(HIDDEN_UNITS),
+        "visible_std": Scalar(float, int, least=1e-30),
+    },
+)
+
+
+def check_chain(*shapes: Any) -> None:
+    """Each shape ends with a layer's inputs and outputs."""
+    require(all(lower[-1] == upper[-2] for lower, upper in pairwise(shapes)), "has layers that do not fit together")
+
+
+class _Network(Entry):
+    """A list of layers. `axes` lead each of their tensors."""
+
+    def __init__(self, *axes: str) -> None:
+        entries = {"weights": singles(*axes, "in", "out"), "bias": singles(*axes, "out"), "units": Named(UNITS)}
+        self.layers = Many(Record(dict, entries))
+
+    def write(self, value: Network, tensors: Tensors) -> Any:
+        layers = zip(value.weights, value.biases, value.units, strict=True)
+        return self.layers.write([{"weights": w, "bias": bias, "units": units} for w, bias, units in layers], tensors)
+
+    def read(self, data: Any, scope: Scope) -> Network:
+        layers = self.layers.read(data, scope)
+        network = Network(*([layer[key] for layer in layers] for key in ("weights", "bias", "units")))
+        check_chain(*(weights.shape for weights in network.weights))
+        require(len({weights.shape[:-2] for weights in network.weights}) <= 1, "has layers for unequal committees")
+        return network
+
+
+def _check_predictor(predictor: Predictor) -> None:
+    members, votes = predictor.members, predictor.votes
+    require((members is None) == (votes is None), "has members without votes, or votes without members")
+    if members is not None and votes is not None:
+        require(len(members) and len(votes) == len(members.weights[0]) > 0, "does not have a vote for each member")
+    network = predictor.networks[0]
+    require(len(network), "has no layers")
+    check_chain(*(weights.shape for weights in network.weights))
+    ends = network.widths[0], network.widths[-1]
+    require(predictor.linear is None or tuple(predictor.linear.widths) == ends, "has a linear part of another size")
+
+
+NETWORK = _Network()
+_TARGET_SCALE = Record(
+    TargetScale,
+    dict.fromkeys(("shift", "spread", "longest_tail"), doubles("targets", as_numpy=True)),
+)
+PREDICTOR = Record(
+    Predictor,
+    {
+        "output": OneOf({"classes": Record(Classes, {}), "targets": _TARGET_SCALE}),
+        "shared": NETWORK,
+        "members": Optional(_Network("members")),
+        "votes": Optional(doubles("members")),
+        "linear": Optional(NETWORK),
+    },
+    _check_predictor,
+)
+
+
+def _check_belief_net(net: BeliefNet) -> None:
+    shapes = [layer.weights.shape for layer in net.recognition]
+    require(shapes == [layer.weights.shape for layer in net.generative], "has unequal layers up and down")
+    check_chain(*shapes)
+
+
+BELIEF_NET = Record(
+    BeliefNet,
+    {"recognition": Many(LAYER), "generative": Many(LAYER), "top": LAYER, "n_classes": COUNT},
+    _check_belief_net,
+)
+SKETCH = Record(Sketch, {"mean": singles("visible"), "factors": singles("rank", "visible")})
+ANOMALY_SCALE = Record(
+    AnomalyScale,
+    {"centre": singles("inputs"), "sign_medians": singles("signs"), "sign_spreads": singles("signs")},
+    lambda scale: require(len(scale.sign_spreads) == 2 and (scale.sign_spreads > 0).all(), "has bad spreads"),
+)
