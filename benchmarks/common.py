@@ -16,8 +16,23 @@ from sklearn.model_selection import train_test_split
 from deepbelief.data.loading import load_dataset
 
 warnings.simplefilter("ignore", ConvergenceWarning)
-TABLES = ("letter", "satellite", "shuttle", "sonar", "vehicle", "votes", "concrete")
-SEEDS = (0, 1, 2)
+REGRESSIONS = ("ames", "concrete", "hotel")
+CLASSIFICATIONS = (
+    "attrition",
+    "caravan",
+    "cells",
+    "churn",
+    "credit",
+    "hpc",
+    "letter",
+    "satellite",
+    "shuttle",
+    "sonar",
+    "vehicle",
+    "votes",
+)
+TABLES = tuple(sorted(REGRESSIONS + CLASSIFICATIONS))
+SEEDS = tuple(range(int(os.environ.get("SPLITS", 3))))
 
 
 @cache
@@ -29,7 +44,7 @@ def images(name):
 def table(name, seed):
     """X_train, X_test, y_train and y_test of $TABLES/NAME.csv.gz, whose label is the column `target`."""
     X = pd.read_csv(Path(os.environ["TABLES"]) / f"{name}.csv.gz")
-    y = X.pop("target").to_numpy()
+    y = X.pop("target").to_numpy(float if name in REGRESSIONS else None)
     return train_test_split(X, y, test_size=0.25, random_state=seed, stratify=None if y.dtype.kind == "f" else y)
 
 

@@ -1,4 +1,5 @@
 import gzip
+import os
 import struct
 import subprocess
 import sys
@@ -10,9 +11,15 @@ import pytest
 import torch
 from hypothesis import settings
 from sklearn.datasets import load_digits
+from threadpoolctl import threadpool_limits
 
 from deepbelief.models.layer import Layer
 from deepbelief.models.units import UNITS
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers have a core each, for themselves and their subprocesses
+    os.environ["OMP_NUM_THREADS"] = "1"
+    threadpool_limits(1)
+    torch.set_num_threads(1)
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")

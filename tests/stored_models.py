@@ -6,7 +6,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from deepbelief import DBN, RBM, BoostedDBNClassifier, DBNAutoencoder, DBNClassifier, DBNRegressor, save
+from deepbelief import (
+    DBN,
+    RBM,
+    BoostedDBNClassifier,
+    BoostedDBNRegressor,
+    DBNAutoencoder,
+    DBNClassifier,
+    DBNRegressor,
+    save,
+)
 from deepbelief.storage.model_file import FORMAT_VERSION
 from deepbelief.trainers import CMAES, ES, GA, PCD, Fitness, Gradient
 
@@ -47,6 +56,8 @@ MODELS = {
     "autoencoder": lambda: DBNAutoencoder(trainer=Gradient(), **TUNED).fit(X),
     "classifier": lambda: DBNClassifier(class_weight={"up": 2.0}, **TUNED).fit(X, LABELS),
     "regressor": lambda: DBNRegressor(trainer=[CMAES(), GA()], **TUNED).fit(X, VALUES),
+    "boosted-regressor": lambda: BoostedDBNRegressor(n_estimators=2, cv=2, **TUNED).fit(X, np.exp(X["x"] / 30)),
+    "multilabel": lambda: DBNClassifier(cv=2, **TUNED).fit(X, VALUES > 70),
     "boosted": lambda: BoostedDBNClassifier(n_estimators=2, sharing="frozen", algorithm="paper", **TUNED).fit(
         X, LABELS
     ),

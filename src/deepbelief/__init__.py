@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from deepbelief.engine.loop import DivergenceError
     from deepbelief.estimators.autoencoder import DBNAutoencoder
-    from deepbelief.estimators.boosted import BoostedDBNClassifier
+    from deepbelief.estimators.boosted import BoostedDBNClassifier, BoostedDBNRegressor
     from deepbelief.estimators.classifier import DBNClassifier
     from deepbelief.estimators.dbn import DBN
     from deepbelief.estimators.rbm import RBM
@@ -19,6 +19,7 @@ __all__ = [
     "DBN",
     "RBM",
     "BoostedDBNClassifier",
+    "BoostedDBNRegressor",
     "DBNAutoencoder",
     "DBNClassifier",
     "DBNRegressor",
@@ -35,6 +36,7 @@ _MODULES = {
     "DBNClassifier": "estimators.classifier",
     "DBNRegressor": "estimators.regressor",
     "BoostedDBNClassifier": "estimators.boosted",
+    "BoostedDBNRegressor": "estimators.boosted",
     "DBNAutoencoder": "estimators.autoencoder",
     "DivergenceError": "engine.loop",
     "compare": "experiments.comparison",

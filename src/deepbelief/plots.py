@@ -84,7 +84,7 @@ def plot_history(model: Any, ax: Axes | None = None) -> Axes:
     ax, history = _axis(ax), pd.DataFrame(model.history_)
     if history.empty:
         return ax
-    keys = [name for name in ("stage", "layer", "member") if name in history]
+    keys = [name for name in ("stage", "layer", "member", "round") if name in history]
     for key, stage in history.groupby(keys, sort=False, dropna=False):
         name = " ".join(part if isinstance(part, str) else str(int(part)) for part in key if pd.notna(part))
         metric = "loss" if "loss" in stage and stage["loss"].notna().any() else "reconstruction_error"

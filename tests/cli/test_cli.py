@@ -95,6 +95,10 @@ def test_regression(cli, csv, tmp_path):
     assert "regression of 'age'" in cli("train", csv, "--target", "age", "-o", tmp_path / "m", *FAST).stdout
     figures = json.loads(cli("evaluate", tmp_path / "m", csv, "--json").stdout)
     assert figures["rmse"] < 0.65 * figures["baseline_rmse"]
+    cli("train", csv, "--target", "age", "--boost", 2, "-o", tmp_path / "m", *FAST)
+    table, ages = table_from(cli("predict", tmp_path / "m", csv, "--interval", 0.8)), pd.read_csv(csv)["age"]
+    assert list(table.columns) == ["prediction", "lower", "upper"]
+    assert 0.75 < ages.between(table["lower"], table["upper"]).mean() < 0.9
 
 
 def test_unsupervised_commands(cli, csv, tmp_path):
@@ -138,7 +142,7 @@ def test_a_grid_of_samples_of_one_class(cli, tmp_path):
         ("train digits -o absent/m", "Cannot write absent/m"),
         ("train people.csv -o people.csv", "also an input"),
         ("train people.csv --target nope -o m", "no column 'nope'"),
-        ("train people.csv --target age --boost 3 -o m", "--boost"),
+        ("train people.csv --model rbm --boost 3 -o m", "--boost"),
         ("train people.csv --target job --task regression -o m", "holds text"),
         ("train digits --layers 5,x -o m", "--layers"),
         ("train digits --trainer sgd -o m", "Unknown trainer"),

@@ -72,7 +72,11 @@ def test_one_moment_in_many_spellings(cell):
 
 def test_weekdays_and_seasons_carry_into_the_next_year():
     days = pd.date_range("2015-01-01", "2019-12-31")
-    y = 5.0 * (days.weekday < 5) + 3 * np.sin(days.dayofyear / 58.1) + np.random.default_rng(0).normal(size=len(days))
+    y = (
+        5.0 * (days.day_of_week < 5)
+        + 3 * np.sin(days.day_of_year / 58.1)
+        + np.random.default_rng(0).normal(size=len(days))
+    )
     table, y = pd.DataFrame({"day": days.strftime("%d.%m.%Y")}), np.asarray(y)
     model = DBNRegressor(preset="fast", random_state=0).fit(table[:-365], y[:-365])
     assert r2_score(y[-365:], model.predict(table[-365:])) > 0.85

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from deepbelief import DBN, RBM, BoostedDBNClassifier, DBNAutoencoder, DBNClassifier, load
+from deepbelief import DBN, RBM, BoostedDBNClassifier, BoostedDBNRegressor, DBNAutoencoder, DBNClassifier, load
 from deepbelief.engine import loop
 from deepbelief.engine.checkpoint import Checkpoints
 from deepbelief.trainers import CMAES, PCD, TRAINERS
@@ -21,6 +21,8 @@ MODELS = [
     DBN(updown_epochs=2, use_labels=True, **STACK),
     DBNAutoencoder(finetune_epochs=2, **STACK),
     DBNClassifier(finetune_epochs=3, head_epochs=2, early_stopping=True, dropout=0.2, **STACK),
+    DBNClassifier(finetune_epochs=3, **STACK),
+    BoostedDBNRegressor(n_estimators=2, finetune_epochs=2, cv=2, **STACK),
     DBNClassifier(finetune_epochs=2, solver="cg", **STACK),
     *(
         BoostedDBNClassifier(n_estimators=2, finetune_epochs=2, sharing=s, resample=True, **STACK)
@@ -45,7 +47,7 @@ def test_a_fit_stopped_after_every_epoch_ends_as_an_unbroken_one(model, digits, 
         with pytest.raises(KeyboardInterrupt):
             clone(unbroken).set_params(checkpoint=tmp_path).fit(X, y)
     resumed = clone(unbroken).set_params(checkpoint=tmp_path).fit(X, y)
-    method = "transform" if hasattr(model, "transform") else "predict_proba"
+    method = next(name for name in ("predict_proba", "predict", "transform") if hasattr(model, name))
     np.testing.assert_array_equal(getattr(resumed, method)(X), getattr(unbroken, method)(X))
     assert [r | {"seconds": 0} for r in resumed.history_] == [r | {"seconds": 0} for r in unbroken.history_]
 

@@ -10,9 +10,15 @@ from sklearn.neural_network import BernoulliRBM
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
-from deepbelief import DBN, RBM, BoostedDBNClassifier, DBNAutoencoder, DBNClassifier, DBNRegressor
+from deepbelief import DBN, RBM, BoostedDBNClassifier, BoostedDBNRegressor, DBNAutoencoder, DBNClassifier, DBNRegressor
 
-SMALL = {"hidden_layer_sizes": (24,), "pretrain_epochs": 1, "finetune_epochs": 25, "weight_decay": 0.1}
+SMALL = {
+    "hidden_layer_sizes": (24,),
+    "pretrain_epochs": 1,
+    "finetune_epochs": 25,
+    "weight_decay": 0.1,
+    "preset": "fast",
+}
 ESTIMATORS = [
     RBM(8, n_iter=2),
     DBN((8, 4), pretrain_epochs=2),
@@ -20,6 +26,7 @@ ESTIMATORS = [
     DBNClassifier(**SMALL),
     DBNRegressor(**SMALL),
     BoostedDBNClassifier(n_estimators=2, **SMALL),
+    BoostedDBNRegressor(n_estimators=2, **SMALL),
 ]
 # scikit-learn's SGDClassifier and forests fail the same two: repeating a row changes the random batches.
 STOCHASTIC = {f"check_sample_weight_equivalence_on_{kind}_data": "stochastic" for kind in ("dense", "sparse")}

@@ -3,6 +3,7 @@ import pytest
 
 from deepbelief import BoostedDBNClassifier
 from deepbelief.finetuning.boosting import member_weight
+from deepbelief.finetuning.committee import Committee
 from deepbelief.models.network import Network
 
 WEAK = {
@@ -61,3 +62,23 @@ def test_the_default_committee_improves_on_its_first_member(digits):
     X, y = digits
     errors = [np.mean(p != y[1::2]) for p in BoostedDBNClassifier(**WEAK).fit(X[::2], y[::2]).staged_predict(X[1::2])]
     assert errors[-1] < errors[0]
+
+
+def test_rows_are_weighted_by_out_of_fold_doubt_and_trained_on_by_weight(monkeypatch):
+    rng, seen, train = np.random.default_rng(0), [], Committee.train
+    X = rng.normal(size=(600, 2))
+    is_near, y = abs(X[:, 0]) < 0.2, X[:, 0] + 0.2 * rng.normal(size=600) > 0
+
+    def spy(committee, members, examples, *rest):
+        near = examples.inputs.collect()[:, 0].abs() < 0.2
+        seen.append(float(examples.weights.collect()[near].sum() / examples.weights.collect().sum()))
+        return train(committee, members, examples, *rest)
+
+    monkeypatch.setattr(Committee, "train", spy)
+    for resample in True, False:
+        model = BoostedDBNClassifier(n_estimators=2, preset="fast", resample=resample, random_state=0).fit(X, y)
+        assert model.sample_weights_[1, is_near].mean() > 4 * model.sample_weights_[1, ~is_near].mean()
+        assert seen[-1] > 2.5 * seen[0]
+    assert model.estimator_errors_[0] == pytest.approx(1 - model.oof_score_, abs=0.02)
+    uniform = model.set_params(algorithm="uniform").fit(X, y)
+    assert (np.ptp(uniform.sample_weights_), seen[-1]) == (0, pytest.approx(seen[0]))

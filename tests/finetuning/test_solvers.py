@@ -8,7 +8,10 @@ from sklearn.metrics import log_loss
 from deepbelief import DBNClassifier
 from deepbelief.engine.loop import Run
 from deepbelief.engine.rows import Rows
-from deepbelief.finetuning.finetune import Examples, Tuning, finetune
+from deepbelief.finetuning.examples import Examples
+from deepbelief.finetuning.members import Members
+from deepbelief.finetuning.recipe import Setting
+from deepbelief.finetuning.tuners import Tuning, finetune
 from deepbelief.kernels.noise import Noise
 from deepbelief.models.losses import SQUARED
 from deepbelief.models.network import Network
@@ -50,7 +53,7 @@ def test_conjugate_gradient_with_weight_decay_finds_the_penalised_optimum():
     X, y = noise.normal((60, 3)), noise.normal((60, 1))
     network = Network([torch.zeros(3, 1)], [torch.zeros(1)], [LINEAR])
     examples = Examples(Rows.of(X), Rows.of(y), Rows.of(torch.ones(60, 1)))
-    finetune(network, examples, Tuning(SQUARED, 10, 60, "cg", weight_decay=40.0), Run(0))
+    finetune(Members.of(network), examples, Tuning(SQUARED, 10, 60, (Setting(weight_decay=40.0),), "cg"), Run(0))
     np.testing.assert_allclose(network.weights[0][:, 0], Ridge(40.0).fit(X, y[:, 0]).coef_, atol=1e-3)
 
 
@@ -69,6 +72,13 @@ def test_conjugate_gradient_with_weight_decay_finds_the_penalised_optimum():
 def test_each_regulariser_makes_a_fit_to_noise_less_sure(rng, solver, setting):
     X, y = rng.normal(size=(80, 8)), rng.integers(2, size=80)
     none = dict.fromkeys(["weight_decay", "adversarial_radius", "input_noise", "input_dropout", "dropout"], 0.0)
-    shared = {"solver": solver, "finetune_epochs": 100, "learning_rate": 0.02, "pretrain_epochs": 0, "random_state": 0}
+    shared = {
+        "cv": None,
+        "solver": solver,
+        "finetune_epochs": 100,
+        "learning_rate": 0.02,
+        "pretrain_epochs": 0,
+        "random_state": 0,
+    }
     plain, held_back = (DBNClassifier((32,), **shared, **options).fit(X, y) for options in (none, none | setting))
     assert log_loss(y, held_back.predict_proba(X)) > log_loss(y, plain.predict_proba(X)) + 0.05

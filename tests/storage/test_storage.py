@@ -20,6 +20,11 @@ from deepbelief.storage.onnx_file import export_onnx
 from deepbelief.trainers import ES
 
 STORED = Path(__file__).parents[1] / "stored"
+FILES = [
+    (v, name)
+    for v in range(1, FORMAT_VERSION + 1)
+    for name in json.loads((STORED / f"v{v}" / "outputs.json").read_text())
+]
 
 
 @pytest.fixture(scope="module", params=MODELS)
@@ -43,8 +48,7 @@ def test_a_loaded_model_is_the_saved_one(fitted, tmp_path):
     }
 
 
-@pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize(("version", "name"), FILES)
 def test_files_of_every_format_version_still_open(version, name):
     expected = json.loads((STORED / f"v{version}" / "outputs.json").read_text())[name]
     np.testing.assert_allclose(
@@ -117,7 +121,7 @@ def test_onnx_matches(fitted, tmp_path):
     (names,) = json.loads(session.get_modelmeta().custom_metadata_map["categories"]).values()
     cells = table.assign(kind=pd.Categorical(table["kind"], names).codes).to_numpy(float)
     np.testing.assert_array_equal(fitted.parsed_inputs(table), cells)
-    np.testing.assert_allclose(session.run(None, {"X": cells})[0], outputs(fitted), rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(session.run(None, {"X": cells})[0].squeeze(), outputs(fitted), rtol=1e-4, atol=1e-5)
 
 
 def test_to_torch_matches(fitted):
@@ -126,12 +130,10 @@ def test_to_torch_matches(fitted):
     result.square().sum().backward()
     assert all(parameter.grad is not None for parameter in module.parameters())
     result = result.detach()
-    if hasattr(fitted, "predict"):
-        result = (
-            torch.softmax(result, 1)
-            if hasattr(fitted, "predict_proba")
-            else fitted.target_scale_.decode(result.numpy())
-        )
+    if hasattr(fitted, "predict_proba"):
+        result = result.sigmoid() if fitted.predict(table_and_targets()[0]).ndim == 2 else result.softmax(1)
+    elif hasattr(fitted, "predict"):
+        result = fitted.target_scale_.decode(result.numpy()).squeeze()
     np.testing.assert_allclose(result, outputs(fitted), rtol=1e-4, atol=1e-5)
 
 
@@ -153,7 +155,7 @@ def test_every_kind_of_column_survives_saving_and_export(model, tmp_path):
     np.testing.assert_allclose(exported, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for version, name in FILES if version == 1])
 def test_a_migrated_model_can_be_saved_and_refitted(name, tmp_path):
     old = load(STORED / "v1" / f"{name}.safetensors")
     save(old, tmp_path / "m")
@@ -181,8 +183,7 @@ def write(path, data, tensors, version=FORMAT_VERSION):
     safetensors.torch.save_file(tensors, path, metadata | {"model": text})
 
 
-@pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize(("version", "name"), FILES)
 def test_a_tensor_of_another_shape_or_type_or_not_finite_is_refused_on_load(version, name, tmp_path):
     data, tensors = contents(STORED / f"v{version}" / f"{name}.safetensors")
     spoilers = lambda t: t.unsqueeze(0), lambda t: torch.cat([t, t], -1), torch.Tensor.half, lambda t: t * torch.nan

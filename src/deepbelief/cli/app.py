@@ -70,7 +70,7 @@ def train(
     pretrain_epochs: PretrainEpochs = None,
     finetune_epochs: FinetuneEpochs = None,
     solver: Annotated[Solver | None, Option(help="Of fine-tuning; cg is the papers'. [default: adamw]")] = None,
-    boost: Annotated[int | None, Option(min=1, metavar="N", help="Train a pseudo-boosted committee of N.")] = None,
+    boost: Annotated[int | None, Option(min=1, metavar="N", help="Pseudo-boost the committee, in N stages.")] = None,
     sharing: Annotated[Sharing | None, Option(help="What the committee's members share.")] = None,
     setting: Annotated[
         list[str] | None,
@@ -131,6 +131,10 @@ def predict(
     data: Data,
     output: TableOut = None,
     probabilities: Annotated[bool, Option("--probabilities", "--proba", help="Add a column for each class.")] = False,
+    interval: Annotated[
+        float | None,
+        Option(metavar="COVERAGE", help="Add a regressor's bounds that hold this share of true values, such as 0.9."),
+    ] = None,
     decimal: Decimal = None,
     encoding: Encoding = UTF8,
     device: Device = "cpu",
@@ -138,7 +142,7 @@ def predict(
     """Predict each row of a table, or of a data set's test split."""
     from deepbelief.cli import applying
 
-    applying.predict(applying.Job(model, data, output, decimal, encoding, device), probabilities)
+    applying.predict(applying.Job(model, data, output, decimal, encoding, device), probabilities, interval)
 
 
 @app.command()
@@ -166,7 +170,7 @@ def transform(
     encoding: Encoding = UTF8,
     device: Device = "cpu",
 ) -> None:
-    """Write each row's code under an unsupervised model."""
+    """Write each row's code: its values in the top hidden layer."""
     from deepbelief.cli import applying
 
     applying.transform(applying.Job(model, data, output, decimal, encoding, device))

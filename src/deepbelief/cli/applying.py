@@ -62,19 +62,27 @@ def _load_with(path: Path, method: str, device: str) -> Any:
     return model
 
 
-def predict(job: Job, probabilities: bool) -> None:
+def predict(job: Job, probabilities: bool, coverage: float | None) -> None:
     model, data = job.open("predict")
-    predictions = model.predict(data.X).reshape(len(data), -1)
-    names = ["prediction"] if predictions.shape[1] == 1 else [f"prediction_{n}" for n in range(predictions.shape[1])]
-    table = pd.DataFrame(predictions, columns=names)
-    if (target := getattr(model, "source_", {}).get("target_column")) and not target.is_numeric:
-        table["prediction"] = target.cells(target.nearest(predictions[:, 0]))
+    if probabilities and is_regressor(model):
+        raise ValueError("--probabilities needs a classifier.")
+    if coverage is not None and not is_regressor(model):
+        raise ValueError("--interval needs a regressor.")
+    results = {"prediction": model.predict(data.X).reshape(len(data), -1)}
+    if coverage is not None:
+        bounds = model.predict_interval(data.X, coverage).reshape(len(data), -1, 2)
+        results |= {"lower": bounds[..., 0], "upper": bounds[..., 1]}
+    target, columns = getattr(model, "source_", {}).get("target_column"), {}
+    for name, matrix in results.items():
+        for number, values in enumerate(matrix.T):
+            is_dated = target is not None and not target.is_numeric
+            columns[name if matrix.shape[1] == 1 else f"{name}_{number}"] = (
+                target.cells(target.nearest(values)) if target and is_dated else values
+            )
+    table = pd.DataFrame(columns)
     if probabilities:
-        if not hasattr(model, "classes_"):
-            raise ValueError("--probabilities needs a classifier.")
-        table = table.join(
-            pd.DataFrame(model.predict_proba(data.X), columns=[f"probability_{c}" for c in model.classes_])
-        )
+        names = [f"probability_{label}" for label in model.classes_]
+        table = pd.concat([table, pd.DataFrame(model.predict_proba(data.X), columns=names)], axis=1)
     write_table(table, job.output)
 
 

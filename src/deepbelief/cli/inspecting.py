@@ -27,9 +27,12 @@ def inspect(path: Path, output: Path | None) -> None:
     )
     used = vars(model.recipe_) if hasattr(model, "recipe_") else {}
     print_table(["setting", "value"], (model.get_params(deep=False) | used).items())
+    if hasattr(model, "feature_importances_"):
+        shares = pd.Series(model.feature_importances_, getattr(model, "feature_names_in_", None))
+        print_table(["column", "importance"], shares.nlargest(20).items())
     history = pd.DataFrame(model.history_)
     if not history.empty:
-        stages = [name for name in ("stage", "layer", "member") if name in history]
+        stages = [name for name in ("stage", "layer", "member", "round") if name in history]
         last = history.groupby(stages, sort=False, dropna=False).tail(1)
         print_table(last.columns, last.astype(object).fillna("").itertuples(index=False))
     if output is not None:

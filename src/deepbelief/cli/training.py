@@ -17,7 +17,16 @@ import pandas as pd
 import torch.distributed as dist
 from sklearn.base import clone
 
-from deepbelief import DBN, RBM, BoostedDBNClassifier, DBNAutoencoder, DBNClassifier, DBNRegressor, save
+from deepbelief import (
+    DBN,
+    RBM,
+    BoostedDBNClassifier,
+    BoostedDBNRegressor,
+    DBNAutoencoder,
+    DBNClassifier,
+    DBNRegressor,
+    save,
+)
 from deepbelief.cli.output import check_output, layer_line, print_columns, print_quality, say
 from deepbelief.columns.detection import Detector
 from deepbelief.columns.table import ParsedTable, learn_matrix
@@ -89,7 +98,7 @@ def _estimator(kind: str, data: Dataset, settings: dict[str, Any]) -> Any:
             settings["updown_epochs"] = settings.pop("finetune_epochs")
         model = DBN()
     elif data.is_regression:
-        model = DBNRegressor()
+        model = BoostedDBNRegressor() if "n_estimators" in settings else DBNRegressor()
     else:
         model = BoostedDBNClassifier() if "n_estimators" in settings else DBNClassifier()
     unknown = [name for name in settings if name.split("__")[0] not in model.get_params()]
@@ -199,6 +208,8 @@ def _task(model: Any, data: Dataset) -> str:
     if not hasattr(model, "predict"):
         return "unsupervised" + (" (no target; name one with --target)" if data.y is None else "")
     of = f" of {data.target!r}" if data.target else ""
+    if not data.is_regression and np.asarray(data.y).ndim > 1:
+        raise ValueError("The command line takes one label for each row. Fit a multilabel model in Python.")
     if data.is_regression:
         return f"regression{of} (--task overrides)"
     return f"classification{of} into {pd.Series(np.asarray(data.y).ravel()).nunique()} classes (--task overrides)"

@@ -171,7 +171,7 @@ class Date(Column):
             self,
             step=step,
             hour_waves=min(n_waves, n_times // 2) * bool(span >= 0.9 or days[-1] < 1),
-            has_weekday=bool(is_by_day and span >= 13 and times.weekday.nunique() > 1),
+            has_weekday=bool(is_by_day and span >= 13 and times.day_of_week.nunique() > 1),
             season_waves=(n_waves if streams else min(n_waves, times.month.nunique() // 2)) * bool(span >= 0.9 * _YEAR),
             has_open_ends=bool((values > self.largest).any()),
         )

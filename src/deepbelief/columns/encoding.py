@@ -120,6 +120,16 @@ class Encoding:
     def width(self) -> int:
         return len(self._places)
 
+    @property
+    def n_plain(self) -> int:
+        """The inputs before the ramps."""
+        return self.width - len(self.ramps.sources)
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The position of the column behind each input."""
+        return np.searchsorted(self.columns.starts, self._places, side="right") - 1
+
     def rows(self, matrix: Matrix, device: torch.device | str) -> Rows:
         return Rows(matrix.shape[0], self.width, lambda index: self.encode(dense_block(matrix, index)).to(device))
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from sklearn.utils import assert_all_finite
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
@@ -13,6 +14,16 @@ from deepbelief.columns.cells import factorize
 from deepbelief.columns.words import Vocabulary, count_words
 
 MAX_CLASSES = 10_000
+
+
+def label_sets(y: Any) -> np.ndarray | None:
+    """A multilabel target as a matrix of 0 and 1, or None if y is not one."""
+    labels = y.toarray() if scipy.sparse.issparse(y) else np.asarray(y)
+    if labels.ndim != 2 or labels.shape[1] < 2:
+        return None
+    if not np.isin(labels, (0, 1)).all():
+        raise ValueError("A y with several columns is multilabel, so it must hold only 0 and 1.")
+    return labels.astype(np.int8)
 
 
 def read_labels(y: Any) -> np.ndarray:

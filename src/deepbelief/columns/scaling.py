@@ -9,7 +9,7 @@ from deepbelief.engine.rows import Matrix, dense_block, fixed_sample
 from deepbelief.models.units import BERNOULLI, GAUSSIAN, VisibleUnits
 
 _SAMPLE_CELLS = 2**21
-_MOST_RAMPS = 512
+_MOST_RAMPS = 384  # they are most of the first layer's work
 
 
 def learn_encoding(
@@ -97,9 +97,9 @@ def _is_intensity(sample: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool
 
 
 def _ramps(scaling: Scaling, sample: np.ndarray, n_rows: int) -> Ramps:
-    """Piecewise-linear quantile encoding (Gorishniy et al. 2022), as fine as the rows per column can support."""
+    """Piecewise-linear quantile encoding (Gorishniy et al. 2022), with at least 16 rows to a bin."""
     n_columns = sample.shape[1]
-    n_bins = min(int(n_rows / max(n_columns, 1) / 20), 16, _MOST_RAMPS // max(n_columns, 1))
+    n_bins = min(n_rows // 16, 32, _MOST_RAMPS // max(n_columns, 1))
     if n_bins < 3 or not n_columns:
         return Ramps(torch.zeros(0, dtype=torch.int64), *torch.zeros(2, 0, dtype=torch.float32))
     scaled = scaling.scale(torch.from_numpy(sample)).numpy()

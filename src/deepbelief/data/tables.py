@@ -7,6 +7,7 @@ import re
 import zipfile
 import zlib
 from contextlib import closing
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -70,7 +71,7 @@ def _first_sheet(path: Path) -> pd.DataFrame:
         for sheet in book.worksheets:
             if sheet.sheet_state == "visible":
                 sheet.reset_dimensions()  # some programs state them wrongly
-                grid = pd.DataFrame(list(sheet.iter_rows(values_only=True)), dtype=object)
+                grid = pd.DataFrame(dict(enumerate(zip_longest(*sheet.iter_rows(values_only=True)))), dtype=object)
                 if grid.notna().any(axis=None):
                     return grid
     raise ValueError("it has no visible sheet with any cells")

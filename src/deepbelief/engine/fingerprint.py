@@ -23,6 +23,8 @@ def describe(value: Any) -> Any:
         return value.item()
     if value is None or isinstance(value, str | int | float):
         return value
+    if hasattr(value, "get_n_splits"):
+        return repr(value)
     if hasattr(value, "__dataclass_fields__"):
         return describe(vars(value))
     return getattr(value, "__qualname__", type(value).__qualname__)

@@ -24,7 +24,7 @@ _CHECKPOINT_TIME_SHARE = 0.05
 
 
 class DivergenceError(FloatingPointError):
-    """Training produced NaN or infinite values, or an error that grew without bound."""
+    """Training produced NaN or infinite values, ended far worse than it began, or collapsed to a constant."""
 
 
 @dataclass
@@ -52,6 +52,9 @@ class Learner(ABC, Stateful):
     @abstractmethod
     def step(self, batch: Sequence[Tensor], clock: Clock) -> None:
         """Learn from one batch, which holds a tensor for each source of rows and must not be overwritten."""
+
+    def check_result(self, where: str) -> None:
+        """Raise `DivergenceError` if the stage has done harm."""
 
     @abstractmethod
     def end_epoch(self) -> dict[str, float]:
@@ -116,10 +119,6 @@ class Run(Stateful):
         """A new stream: the same on every rank, unless `per_rank`."""
         return Noise(self.seed() + per_rank * self.ranks.rank, self.device)
 
-    def aside(self) -> "Run":
-        """A run for trial work, which leaves no history, progress bar or checkpoint."""
-        return Run(self.seed(), self.device, ranks=self.ranks)
-
     def train(
         self,
         learner: Learner,
@@ -152,6 +151,7 @@ class Run(Stateful):
                 if position.is_finished or (learner.is_resumable and time.perf_counter() >= next_checkpoint):
                     next_checkpoint = self._checkpoint(learner, position)
             bar.advance_to(1.0)
+        learner.check_result(title)
         self.history += position.records
 
     def _resume(self, learner: Learner) -> _Position:
@@ -220,6 +220,15 @@ def check_finite(figures: dict[str, float], where: str) -> None:
                 f"Training diverged in {where}: the {name.replace('_', ' ')} is out of bounds. "
                 "Lower the learning rate or step size."
             )
+
+
+def check_not_worse(before: float, after: float, where: str) -> None:
+    """`before` is the error at the start, or a constant's if that is larger. No sound run doubles it."""
+    if not after <= 2 * before:
+        raise DivergenceError(
+            f"Training diverged in {where}: the error ended at {after / before:.3g} times that at the start. "
+            "Lower the learning rate or step size."
+        )
 
 
 def epochs_for(steps: float, n_rows: int, batch_size: int) -> int:

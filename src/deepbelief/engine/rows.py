@@ -40,8 +40,9 @@ class Rows(Fixed):
         """How many rows to make at a time."""
         return max(1, min(_CHUNK_CELLS // self.width, _CHUNK_ROWS))
 
-    def chunks(self) -> Iterator[slice]:
-        return (slice(start, start + self.chunk_rows) for start in range(0, self.n_rows, self.chunk_rows))
+    def chunks(self, at_most: int | None = None) -> Iterator[slice]:
+        size = min(self.chunk_rows, at_most or self.chunk_rows)
+        return (slice(start, start + size) for start in range(0, self.n_rows, size))
 
     def map(self, function: Callable[[Tensor], Tensor], width: int) -> "Rows":
         return Rows(self.n_rows, width, lambda index: function(self.take(index)))
@@ -59,13 +60,18 @@ class Rows(Fixed):
 
         return Rows(len(self) + len(other), self.width, take)
 
-    def collect(self, function: Callable[[Tensor], Tensor] = lambda rows: rows, device: str | None = None) -> Tensor:
+    def collect(
+        self,
+        function: Callable[[Tensor], Tensor] = lambda rows: rows,
+        device: str | None = None,
+        at_most: int | None = None,
+    ) -> Tensor:
         """Apply a row-wise function a chunk at a time, and join the results."""
-        first = function(self.take(slice(0, self.chunk_rows)))
+        first = function(self.take(next(self.chunks(at_most))))
         if len(first) == self.n_rows:
             return first.to(device)
         result = first.new_empty((self.n_rows, *first.shape[1:]), device=device)
-        for chunk in self.chunks():
+        for chunk in self.chunks(at_most):
             result[chunk] = first if chunk.start == 0 else function(self.take(chunk))
         return result
 

@@ -7,11 +7,14 @@ from typing import Any, Self
 import torch
 from sklearn.utils._param_validation import StrOptions
 
-from deepbelief.engine.loop import epochs_for
+from deepbelief.engine.loop import check_not_worse, epochs_for
 from deepbelief.engine.rows import Rows
 from deepbelief.estimators.base import Monitor, layer_sizes
 from deepbelief.estimators.unsupervised import Mapping, Unsupervised
-from deepbelief.finetuning.finetune import Examples, Tuning, finetune
+from deepbelief.finetuning.examples import Examples
+from deepbelief.finetuning.members import Members
+from deepbelief.finetuning.recipe import Setting
+from deepbelief.finetuning.tuners import Tuning, finetune
 from deepbelief.models.network import Network
 from deepbelief.models.predictor import Output, Predictor
 from deepbelief.models.units import BERNOULLI, LINEAR
@@ -96,12 +99,16 @@ class DBNAutoencoder(Unsupervised):
                 self.encoding_.visible_units.loss,
                 automatic if isinstance(self.finetune_epochs, str) else self.finetune_epochs,
                 batch_size,
+                (Setting(learning_rate=self.learning_rate, weight_decay=self.weight_decay),),
                 self.solver,
-                learning_rate=self.learning_rate,
-                weight_decay=self.weight_decay,
             )
             examples = Examples(rows, rows, Rows.of(torch.ones(len(rows), 1, dtype=torch.float32, device=run.device)))
-            finetune(logits, examples, tuning, run, observer=lambda: monitor("finetune", self) if monitor else {})
+            probe = rows.probe()
+            errors = [(rebuilt - probe).square().mean().item() for rebuilt in (self.network_(probe), probe.mean(0))]
+            finetune(
+                Members.of(logits), examples, tuning, run, observer=lambda: monitor("finetune", self) if monitor else {}
+            )
+            check_not_worse(max(*errors, 0.01), (self.network_(probe) - probe).square().mean().item(), "fine-tuning")
             self.network_ = self.network_.to("cpu")
             self._learn_anomaly_scale(rows)
         return self

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
+from functools import partial
 from numbers import Integral
 from os import PathLike
 from typing import Any, ClassVar, Self
@@ -112,8 +113,11 @@ class Estimator(BaseEstimator, ABC):
     def as_predictor(self) -> Predictor:
         """The fitted model from scaled inputs to probabilities, predictions or codes."""
 
-    def _predict(self, X: Any) -> np.ndarray:
-        return self._rows(X).collect(self.as_predictor().to(self._device())).numpy()
+    def _predict(
+        self, X: Any, finish: Callable[[Predictor, torch.Tensor], torch.Tensor] = Predictor.__call__
+    ) -> np.ndarray:
+        rows, predictor = self._rows(X), self.as_predictor().to(self._device())
+        return rows.collect(partial(finish, predictor), at_most=predictor.rows_at_once).numpy()
 
     def parsed_inputs(self, X: Any) -> np.ndarray:
         """X as float64 values, with NaN for a missing cell: the input of the exported ONNX graph."""

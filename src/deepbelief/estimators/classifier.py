@@ -1,50 +1,82 @@
 """A DBN with a softmax head."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_consistent_length
+from torch import Tensor
 
-from deepbelief.columns.labels import class_numbers, find_classes, read_labels
+from deepbelief.columns.labels import class_numbers, find_classes, label_sets, read_labels
 from deepbelief.engine.rows import Index, Matrix, Rows
-from deepbelief.estimators.supervised import SingleNetwork, Supervised
-from deepbelief.models.losses import SOFTMAX
+from deepbelief.estimators.supervised import Supervised
+from deepbelief.estimators.supervised_streaming import SupervisedStreaming
+from deepbelief.finetuning.committee import Committee
+from deepbelief.models.losses import LOGISTIC, SOFTMAX, Loss
 from deepbelief.models.network import Network
-from deepbelief.models.predictor import Classes, Predictor
+from deepbelief.models.predictor import Classes, Labels, Predictor
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Classifier(ClassifierMixin, Supervised):
-    """Labels of any type, and class weights."""
+    """Labels of any type, or several for each row as a matrix of 0 and 1."""
 
     class_weight: dict[Any, float] | str | None = None
 
-    _loss = SOFTMAX
     _parameter_constraints = Supervised._parameter_constraints | {
         "class_weight": [dict, StrOptions({"balanced"}), None]
     }
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    @property
+    def _loss(self) -> Loss:
+        return LOGISTIC if self._is_multilabel else SOFTMAX
+
+    @property
+    def _is_multilabel(self) -> bool:
+        return isinstance(self.predictor_.output, Labels)
+
+    def _learn_classes(self, y: Any, classes: Any = None) -> None:
+        sets = label_sets(y)
+        if sets is None:
+            self.classes_ = find_classes(read_labels(y if classes is None else classes))
+        else:
+            self.classes_ = np.array(y.columns) if hasattr(y, "columns") else np.arange(sets.shape[1])
+        self.predictor_ = Predictor(Classes() if sets is None else Labels(), Network([], [], []))
+
     def _read_targets(self, y: Any, reset: bool) -> np.ndarray:
-        labels = read_labels(y)
         if reset:
-            self.classes_ = find_classes(labels)
-        return class_numbers(labels, self.classes_)
+            self._learn_classes(y)
+        if not self._is_multilabel:
+            return class_numbers(read_labels(y), self.classes_)
+        sets = label_sets(y)
+        if sets is None or sets.shape[1] != len(self.classes_):
+            raise ValueError(f"The model is multilabel, so y must have {len(self.classes_)} columns.")
+        return sets
 
     def _weigh(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if self.class_weight is None:
             return weights
+        if self._is_multilabel:
+            raise ValueError("class_weight does not apply to a multilabel y; use sample_weight.")
         if self.class_weight == "balanced":
             totals = np.bincount(targets, weights)
             return weights * totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)[targets]
         return weights * compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)[targets]
 
-    def _target_rows(self, targets: np.ndarray, inputs: Rows, device: torch.device) -> Rows:
+    def _target_rows(self, targets: np.ndarray, device: torch.device) -> Rows:
+        if self._is_multilabel:
+            return Rows.of(torch.tensor(targets, dtype=torch.float32, device=device))
         numbers, n_classes = Rows.of(torch.tensor(targets, device=device).unsqueeze(1)), len(self.classes_)
 
         def one_hot(index: Index) -> torch.Tensor:
@@ -53,36 +85,55 @@ class Classifier(ClassifierMixin, Supervised):
 
         return Rows(len(targets), n_classes, one_hot)
 
-    def _blank_predictor(self, matrix: Matrix, targets: np.ndarray, weights: np.ndarray) -> Predictor:
-        return Predictor(Classes(), Network([], [], []))
+    def _prepare(self, matrix: Matrix, targets: np.ndarray, weights: np.ndarray, streams: bool) -> np.ndarray:
+        self.predictor_ = Predictor(self.predictor_.output, Network([], [], []))
+        return weights
+
+    def _use_held_out(self, committee: Committee, vote: Tensor, targets: np.ndarray, weights: np.ndarray) -> None:
+        is_right = (
+            ((vote.numpy() > 0.5) == targets).all(1) if self._is_multilabel else vote.numpy().argmax(1) == targets
+        )
+        is_unseen = np.concatenate([~np.isin(split.held_out, split.train) for split in committee.problem.splits])
+        self.oof_score_ = float(np.average(is_right, weights=weights * is_unseen))
+        if committee.judge and not (self._is_multilabel or committee.plan.is_single):
+            temperature = committee.judge.temperature(vote, torch.from_numpy(targets))
+            self.predictor_ = replace(self.predictor_, output=Classes(temperature=temperature))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, in the order of `classes_`."""
         return self._predict(X)
 
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The log of `predict_proba`, which stays finite."""
+        return np.log(self.predict_proba(X).clip(np.finfo(float).tiny))
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose class is predicted, also where labels mix numbers and text."""
-        predicted, labels = self.predict(X), read_labels(y)
+        predicted = self.predict(X)
+        labels = label_sets(y) if self._is_multilabel else read_labels(y)
         check_consistent_length(predicted, labels, sample_weight)
-        if self.classes_.dtype == object:
+        if predicted.dtype == object:
             return float(np.average(predicted == labels, weights=sample_weight))
         return accuracy_score(labels, predicted, sample_weight=sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest class of each row."""
-        probabilities = self.predict_proba(X)
-        return self.classes_[probabilities.argmax(1)]
+        """The likeliest class of each row, or for a multilabel model 1 for each label that is likelier than not."""
+        return self._decide(self.predict_proba(X))
+
+    def _decide(self, probabilities: np.ndarray) -> np.ndarray:
+        return (probabilities > 0.5).astype(int) if self._is_multilabel else self.classes_[probabilities.argmax(1)]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class DBNClassifier(Classifier, SingleNetwork):
-    """A stack of RBMs under a softmax head, pre-trained layer by layer and then fine-tuned.
+class DBNClassifier(Classifier, SupervisedStreaming):
+    """A stack of RBMs, pre-trained layer by layer and then fine-tuned as a cross-validated committee.
 
     Parameters
     ----------
     hidden_layer_sizes : sequence of int or "auto"
     trainer : str, Trainer or list of them
     preset : {"fast", "balanced", "best"}
+    cv : "auto", int, splitter or None
     class_weight : dict, "balanced" or None
 
     `Supervised` and `Estimator` describe these and the rest, as does docs/reference.md.
@@ -101,7 +152,7 @@ class DBNClassifier(Classifier, SingleNetwork):
             if self.class_weight == "balanced":
                 raise ValueError("class_weight='balanced' needs all labels at once; give partial_fit a dict.")
             if not hasattr(self, "predictor_"):
-                self.classes_ = find_classes(read_labels(y if classes is None else classes))
+                self._learn_classes(y, classes)
             elif classes is not None and set(classes) != set(self.classes_):
                 raise ValueError(f"classes={classes!r} is not the same as on the first call: {self.classes_!r}.")
-            return self._partial_fit(X, *self._stream_labels(y, sample_weight, reset=False))
+            return self._partial_fit(X, *self._labels(y, sample_weight, reset=False))

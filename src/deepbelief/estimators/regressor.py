@@ -1,48 +1,47 @@
 """A DBN with a linear head."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, Self, cast
 
 import numpy as np
 import torch
 from sklearn.base import RegressorMixin
-from sklearn.linear_model import RidgeCV
-from sklearn.utils import Tags, check_array
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags, check_array, check_scalar
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
-from deepbelief.columns.targets import TargetScale
+from deepbelief.columns.encoding import SQUASH
+from deepbelief.columns.targets import TargetScale, scale_targets
 from deepbelief.engine.rows import Matrix, Rows
-from deepbelief.estimators.supervised import SingleNetwork
-from deepbelief.models.losses import SQUARED
+from deepbelief.estimators.supervised import Supervised
+from deepbelief.estimators.supervised_streaming import SupervisedStreaming
+from deepbelief.finetuning.committee import RIDGE_ROWS, Committee
+from deepbelief.models.intervals import Intervals
+from deepbelief.models.losses import SQUARED, Loss
 from deepbelief.models.network import Network
 from deepbelief.models.predictor import Predictor
-from deepbelief.models.units import LINEAR
+from deepbelief.models.trend import Trend
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class DBNRegressor(RegressorMixin, SingleNetwork):
-    """A stack of RBMs under a linear head, for one or many targets at any scale.
-
-    Parameters
-    ----------
-    hidden_layer_sizes : sequence of int or "auto"
-    trainer : str, Trainer or list of them
-    preset : {"fast", "balanced", "best"}
-
-    `Supervised` and `Estimator` describe these and the rest, as does docs/reference.md.
-
-    Examples
-    --------
-    >>> X = np.linspace(-3, 3, 200)[:, None]
-    >>> DBNRegressor(random_state=0).fit(X, 1e6 + np.sin(X[:, 0])).predict([[1.57]]).round(1)
-    array([1000001.])
-    """
-
-    _loss = SQUARED
+class Regressor(RegressorMixin, Supervised):
+    """One or many targets at any scale, with prediction intervals."""
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+    @property
+    def _loss(self) -> Loss:
+        return SQUARED
+
+    @property
+    def target_scale_(self) -> TargetScale:
+        """Its `decode` turns the outputs of `to_torch` into predictions."""
+        return cast(TargetScale, self.predictor_.output)
 
     def _read_targets(self, y: Any, reset: bool) -> np.ndarray:
         values = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y", estimator=self)
@@ -53,35 +52,88 @@ class DBNRegressor(RegressorMixin, SingleNetwork):
             raise ValueError(f"y has {targets.shape[1]} columns, but the model has {self.n_outputs_} targets.")
         return targets
 
-    @property
-    def target_scale_(self) -> TargetScale:
-        """Its `decode` turns the outputs of `to_torch` into predictions."""
-        return cast(TargetScale, self.predictor_.output)
+    def _prepare(self, matrix: Matrix, targets: np.ndarray, weights: np.ndarray, streams: bool) -> np.ndarray:
+        if streams:  # later rows may go beyond these, and show another shape
+            self.predictor_ = Predictor(TargetScale.learn(targets), Network([], [], []))
+            return weights
+        encoding = self.encoding_
+        rows = encoding.rows(matrix, "cpu")
+        sample = rows.probe_index(RIDGE_ROWS)
+        inputs = rows.take(sample)[:, : encoding.n_plain]
+        scale, factors = scale_targets(targets, sample, inputs, weights)
+        weights = weights * factors
+        ends = torch.stack([torch.stack(rows.take(chunk).aminmax(dim=0)) for chunk in rows.chunks()])
+        extremes = torch.stack([ends[:, 0].amin(0), ends[:, 1].amax(0)])
+        scaled, squash = torch.tensor(scale.encode(targets[sample])), SQUASH if encoding.scaling.squash else None
+        trend = Trend.learn(
+            extremes, inputs, scaled, torch.tensor(weights[sample, None]).float(), len(encoding.measures), squash
+        )
+        self.predictor_ = Predictor(scale, Network([], [], []), trend=trend)
+        return weights
 
-    def _blank_predictor(self, matrix: Matrix, targets: np.ndarray, weights: np.ndarray) -> Predictor:
-        """A ridge regression takes the linear part, so the network has only to learn what is left."""
-        scale, rows = TargetScale.learn(targets), self.encoding_.rows(matrix, "cpu")
-        sample, n_plain = rows.probe_index(5000), rows.width - len(self.encoding_.ramps.sources)
-        slopes = torch.zeros(rows.width, self.n_outputs_, dtype=torch.float32)
-        linear = Network([slopes], [slopes.new_zeros(self.n_outputs_)], [LINEAR])
-        if len(sample) >= 10:
-            inputs, scaled = rows.take(sample)[:, :n_plain].double().numpy(), scale.encode(targets[sample])
-            ridge = RidgeCV(np.logspace(-2, 5, 8), alpha_per_target=True)
-            ridge.fit(inputs, scaled, weights[sample] / weights[sample].mean())
-            slopes[:n_plain] = torch.tensor(ridge.coef_.reshape(self.n_outputs_, -1).T)
-            linear.biases[0][:] = torch.tensor(ridge.intercept_)
-        return Predictor(scale, linear[:0], linear=linear)
+    def _target_rows(self, targets: np.ndarray, device: torch.device) -> Rows:
+        return Rows.of(torch.tensor(self.target_scale_.encode(targets), dtype=torch.float32, device=device))
 
-    def _target_rows(self, targets: np.ndarray, inputs: Rows, device: torch.device) -> Rows:
-        scaled = torch.tensor(self.target_scale_.encode(targets), dtype=torch.float32, device=device)
-        return Rows.of(scaled - inputs.collect(self.predictor_.parts["linear"].to(device)))
+    def _use_held_out(self, committee: Committee, vote: Tensor, targets: np.ndarray, weights: np.ndarray) -> None:
+        errors = self.target_scale_.encode(targets) - vote.numpy()
+        assert committee.judge is not None
+        scale = self.target_scale_.unbiased(errors, committee.judge.weights.numpy())
+        self.predictor_ = replace(self.predictor_, output=scale)
+        self.oof_score_ = (
+            float(r2_score(targets, scale.result(vote), sample_weight=weights)) if len(targets) > 1 else 0.0
+        )
+        rows = committee.problem.examples.inputs.subset(committee.held_rows)
+        sample = rows.probe_index(RIDGE_ROWS)
+        errors = torch.tensor(scale.encode(targets[sample])) - vote[sample]
+        self.intervals_ = Intervals.learn(
+            rows.take(sample).cpu(), vote[sample], errors, committee.judge.weights[sample]
+        )
+
+    def _as_y(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions[:, 0] if self.target_ndim_ == 1 else predictions
 
     def predict(self, X: Any) -> np.ndarray:
         """Predictions in the targets' units, with as many axes as y had."""
-        predictions = self._predict(X)
-        return predictions[:, 0] if self.target_ndim_ == 1 else predictions
+        return self._as_y(self._predict(X))
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Bounds that hold this share of the targets, for rows like the training rows: rows (x targets) x 2."""
+        check_is_fitted(self, "predictor_")
+        check_scalar(coverage, "coverage", Real, min_val=0, max_val=1, include_boundaries="neither")
+        if not hasattr(self, "intervals_"):
+            raise ValueError(
+                "Intervals come from held-out errors, and this model has none. Fit it with folds or X_val."
+            )
+
+        def bounds(predictor: Predictor, inputs: Tensor) -> Tensor:
+            vote = predictor.vote(inputs)
+            half = self.intervals_.half_width(inputs.cpu(), vote, coverage)
+            return torch.stack([predictor.output.result(vote - half), predictor.output.result(vote + half)], -1)
+
+        return self._as_y(self._predict(X, bounds))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DBNRegressor(Regressor, SupervisedStreaming):
+    """A cross-validated committee of DBNs with linear heads, for one or many targets at any scale.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : sequence of int or "auto"
+    trainer : str, Trainer or list of them
+    preset : {"fast", "balanced", "best"}
+    cv : "auto", int, splitter or None
+
+    `Supervised` and `Estimator` describe these and the rest, as does docs/reference.md.
+
+    Examples
+    --------
+    >>> X = np.linspace(-3, 3, 200)[:, None]
+    >>> DBNRegressor(random_state=0).fit(X, 1e6 + np.sin(X[:, 0])).predict([[1.57]]).round(1)
+    array([1000001.])
+    """
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Make one pass over a chunk."""
         with self._fitting():
-            return self._partial_fit(X, *self._stream_labels(y, sample_weight, not hasattr(self, "predictor_")))
+            return self._partial_fit(X, *self._labels(y, sample_weight, not hasattr(self, "predictor_")))

@@ -1,23 +1,29 @@
-"""What the classifiers and the regressor share: pre-train a stack, add a head, fine-tune."""
+"""What the classifiers and the regressors share: pre-train a stack once, and fine-tune a committee from it."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import _check_sample_weight, check_consistent_length
 
-from deepbelief.engine.loop import Record, Run, stream
+from deepbelief.engine.loop import Run
 from deepbelief.engine.rows import Matrix, Rows
+from deepbelief.estimators import splitting
 from deepbelief.estimators.base import Estimator, Monitor, layer_sizes
 from deepbelief.estimators.dbn import DBN
-from deepbelief.estimators.streaming import Chunk, Streaming
-from deepbelief.finetuning.finetune import Examples, Tuner, Tuning, finetune, make_tuner, with_head
-from deepbelief.finetuning.pilot import choose_weight_decay
-from deepbelief.finetuning.recipe import PRETRAIN_BATCH, Recipe, choose_recipe
+from deepbelief.finetuning.boosting import Boosting, Stage, boost
+from deepbelief.finetuning.committee import Committee, Problem
+from deepbelief.finetuning.examples import Examples, InputLayout, Split
+from deepbelief.finetuning.members import features_of
+from deepbelief.finetuning.recipe import PRESETS, PRETRAIN_BATCH, Plan, Recipe, Situation, choose_plan, is_large
+from deepbelief.finetuning.review import check_sound, importances
 from deepbelief.models.layer import Layer
 from deepbelief.models.losses import SOFTMAX, Loss
 from deepbelief.models.network import Network
@@ -26,6 +32,8 @@ from deepbelief.models.units import BERNOULLI, RELU
 from deepbelief.trainers.base import AUTO, COUNT, COUNT_OR_ZERO, FRACTION, NON_NEGATIVE, POSITIVE
 from deepbelief.trainers.pretrain import pretrain
 
+HELD_OUT_RESULTS = ("oof_score_", "intervals_")
+
 
 @dataclass(eq=False, repr=False)
 class _Sizes:
@@ -33,14 +41,17 @@ class _Sizes:
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Supervised(_Sizes, Estimator, ABC):
-    """The parameters of the classifiers and the regressor. Each "auto" is chosen from the data and `preset`.
+class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, ABC):
+    """The parameters of the classifiers and the regressors. A setting that is given holds for every member.
 
     Parameters
     ----------
     hidden_layer_sizes : sequence of int or "auto"
     preset : {"fast", "balanced", "best"}
         How much time to spend.
+    cv : "auto", int, splitter or None
+        The folds over which members are trained and judged. None is exactly one network. "auto" is five folds, one
+        split on large data, and None with `solver="cg"`, `head_epochs` or `early_stopping`.
     pretrain_epochs : int or "auto"
         Passes for each layer. 0 is the control without pre-training.
     head_epochs, finetune_epochs : int, and int or "auto"
@@ -55,18 +66,24 @@ class Supervised(_Sizes, Estimator, ABC):
     adversarial_radius : float or "auto"
         How far each scaled row is pushed, in training, the way that raises its loss fastest.
     early_stopping : bool
-        Hold out `validation_fraction` of the rows, stop after `n_iter_no_change` epochs without a lower loss on
-        them, and keep the best weights.
+        For one network: hold out `validation_fraction` of the rows, stop after `n_iter_no_change` epochs without a
+        lower loss on them, and keep the best weights.
 
     Also takes the parameters of `Estimator`.
 
     Attributes
     ----------
     recipe_ : Recipe
-        The settings that were used, with each "auto" filled in.
+        The sizes and lengths that were used, and the setting with the largest vote.
+    oof_score_ : float
+        `score` on held-out rows, each predicted by the members that did not train on it. The vote was chosen on the
+        same rows, so on a small table it is a little high.
+    feature_importances_ : ndarray
+        Each column's share of the change in the predictions when its cells are swapped between rows.
     """
 
     preset: str = "balanced"
+    cv: Any = "auto"
     pretrain_epochs: int | str = "auto"
     head_epochs: int = 0
     finetune_epochs: int | str = "auto"
@@ -83,10 +100,17 @@ class Supervised(_Sizes, Estimator, ABC):
     n_iter_no_change: int = 10
 
     _is_supervised = True
-    _loss: ClassVar[Loss]
     _parameter_constraints = Estimator._parameter_constraints | {
         "hidden_layer_sizes": ["array-like", Integral, AUTO],
-        "preset": [StrOptions({"fast", "balanced", "best"})],
+        "preset": [StrOptions(set(PRESETS))],
+        "cv": [
+            AUTO,
+            Interval(Integral, 2, splitting.MOST_FOLDS, closed="both"),
+            HasMethods("split"),
+            list,
+            tuple,
+            None,
+        ],
         "pretrain_epochs": [COUNT_OR_ZERO, AUTO],
         "head_epochs": [COUNT_OR_ZERO],
         "finetune_epochs": [COUNT_OR_ZERO, AUTO],
@@ -103,17 +127,30 @@ class Supervised(_Sizes, Estimator, ABC):
         "n_iter_no_change": [COUNT],
     }
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+    @property
+    @abstractmethod
+    def _loss(self) -> Loss: ...
+
     @abstractmethod
     def _read_targets(self, y: Any, reset: bool) -> np.ndarray:
-        """Check y, and return class numbers or a matrix of values."""
+        """Check y, and return class numbers or a matrix."""
 
     @abstractmethod
-    def _target_rows(self, targets: np.ndarray, inputs: Rows, device: torch.device) -> Rows:
-        """What the network's outputs should predict."""
+    def _target_rows(self, targets: np.ndarray, device: torch.device) -> Rows:
+        """What the outputs should predict."""
 
     @abstractmethod
-    def _blank_predictor(self, matrix: Matrix, targets: np.ndarray, weights: np.ndarray) -> Predictor:
-        """All that the fitted model holds but its networks."""
+    def _prepare(self, matrix: Matrix, targets: np.ndarray, weights: np.ndarray, streams: bool) -> np.ndarray:
+        """Set `predictor_` to all that it holds but its networks, and return the weights to train with."""
+
+    @abstractmethod
+    def _use_held_out(self, committee: Committee, vote: torch.Tensor, targets: np.ndarray, weights: np.ndarray) -> None:
+        """Score and calibrate, from the out-of-fold vote on the committee's held-out rows."""
 
     def as_predictor(self) -> Predictor:
         return self.predictor_
@@ -124,26 +161,33 @@ class Supervised(_Sizes, Estimator, ABC):
     def _weigh(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return weights
 
-    def _require(self, y: Any) -> Any:
+    def _labels(self, y: Any, sample_weight: Any, reset: bool) -> tuple[np.ndarray, np.ndarray]:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        return y
+        targets = self._read_targets(y, reset)
+        if not len(targets):
+            raise ValueError("y has no rows.")
+        return targets, _check_sample_weight(sample_weight, targets, dtype=np.float64, ensure_non_negative=True)
 
-    def _weighted(self, matrix: Matrix, targets: np.ndarray, sample_weight: Any) -> Chunk:
-        """The rows that have any weight, with their targets and weights."""
+    def _weighted(self, matrix: Matrix, targets: np.ndarray, weights: np.ndarray) -> tuple[Any, ...]:
+        """The rows that have any weight, with their targets and weights, and a mask of them."""
         check_consistent_length(matrix, targets)
-        weights = _check_sample_weight(sample_weight, targets, dtype=np.float64, ensure_non_negative=True)
         weights = self._weigh(targets, weights)
-        if not weights.any():
+        is_kept = weights > 0
+        if not is_kept.any():
             raise ValueError("Sample weights must contain at least one non-zero number.")
-        return (
-            (matrix, targets, weights)
-            if weights.all()
-            else (matrix[weights > 0], targets[weights > 0], weights[weights > 0])
-        )
+        return *((part if is_kept.all() else part[is_kept]) for part in (matrix, targets, weights)), is_kept
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, X_unlabeled: Any = None, monitor: Monitor | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        X_unlabeled: Any = None,
+        monitor: Monitor | None = None,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
     ) -> Self:
         """Pre-train and fine-tune.
 
@@ -153,133 +197,179 @@ class Supervised(_Sizes, Estimator, ABC):
         y : array
         sample_weight : array or None
         X_unlabeled : like X, or None
-            More rows, for pre-training and, in a classifier, for a consistency loss.
+            More rows, for pre-training and, in a classifier, for members with a consistency loss.
         monitor : callable or None
             `monitor(stage, model)` runs after each epoch, and the dict it returns joins `history_`. In the stage
             "pretrain" the model is a `DBN` of the layers so far; in "finetune" it is this estimator.
+        groups : array or None
+            Rows of one group, such as a patient's, are held out together.
+        X_val, y_val : like X and y, or None
+            Rows to judge the members on, in place of folds. No member trains on them.
         """
         with self._fitting():
-            self._require(y)
+            for name in HELD_OUT_RESULTS:
+                self.__dict__.pop(name, None)
             matrix = self._read(X, reset=True)
-            matrix, targets, weights = self._weighted(matrix, self._read_targets(y, reset=True), sample_weight)
+            all_targets, weights = self._labels(y, sample_weight, reset=True)
+            matrix, targets, weights, is_kept = self._weighted(matrix, all_targets, weights)
             self._learn_encoding(matrix)
             extra = None if X_unlabeled is None else self._read(X_unlabeled)
-            run = self._start_run(matrix, targets, weights, extra)
-            self.predictor_ = self._blank_predictor(matrix, targets, weights)
-            examples = self._examples((matrix, targets, weights / weights.mean()), run)
-            if self.early_stopping:
-                examples = self._hold_out(examples, targets, run)
-            if extra is not None:
-                examples = replace(examples, unlabelled=self.encoding_.rows(extra, run.device).cached())
-            self.recipe_ = self._recipe(examples)
-            self._train(examples, run, monitor)
+            groups, held_out = _group_numbers(groups, all_targets), self._validation_rows(X_val, y_val)
+            run = self._start_run(matrix, targets, weights, extra, groups, *(held_out or ()))
+            training_weights = self._prepare(matrix, targets, weights, streams=False)
+            inputs, n_rows = self.encoding_.rows(matrix, run.device), len(targets)
+            is_big = is_large(n_rows + (0 if extra is None else extra.shape[0]), self.n_features_in_)
+            if held_out:
+                splits = [Split(np.arange(n_rows), n_rows + np.arange(len(held_out[1])))]
+                inputs += self.encoding_.rows(held_out[0], run.device)
+                factors = self._weigh_like(targets, weights, held_out[1])
+                targets = np.concatenate([targets, held_out[1]])
+                weights, training_weights = np.append(weights, factors), np.append(training_weights, factors)
+            elif self._has_own_folds():
+                splits = splitting.by_splitter(self.cv, np.zeros((len(is_kept), 1)), all_targets, groups, is_kept)
+            else:
+                splits = self._splits(
+                    targets, None if groups is None else pd.factorize(groups[is_kept])[0], is_big, run.seed()
+                )
+            examples = self._examples(inputs, targets, training_weights / training_weights.mean(), run)
+            examples = replace(
+                examples, unlabelled=None if extra is None else self.encoding_.rows(extra, run.device).cached()
+            )
+            plan = self._plan(examples, is_big, is_single=self._is_one_network() or not len(splits[0].held_out))
+            committee = self._train(
+                Problem(examples, splits, self._layout(run), self._loss, self.predictor_), plan, run, monitor
+            )
+            if committee.judge is not None:
+                rows = committee.held_rows
+                self._use_held_out(committee, committee.out_of_fold(self.predictor_), targets[rows], weights[rows])
         return self
 
-    @abstractmethod
-    def _train(self, examples: Examples, run: Run, monitor: Monitor | None) -> None: ...
+    def _validation_rows(self, X_val: Any, y_val: Any) -> tuple[Matrix, np.ndarray] | None:
+        if (X_val is None) != (y_val is None):
+            raise ValueError("Give both X_val and y_val, or neither.")
+        if X_val is None:
+            return None
+        if self.cv is not None and not isinstance(self.cv, str):
+            raise ValueError("X_val takes the place of folds, so leave cv as 'auto', or None for one network.")
+        matrix, targets = self._read(X_val), self._read_targets(y_val, reset=False)
+        check_consistent_length(matrix, targets)
+        return matrix, targets
 
-    def _examples(self, chunk: Chunk, run: Run) -> Examples:
-        matrix, targets, weights = chunk
-        inputs = self.encoding_.rows(matrix, run.device).cached()
-        return Examples(
-            inputs,
-            self._target_rows(targets, inputs, run.device).cached(),
-            Rows.of(torch.tensor(weights, dtype=torch.float32, device=run.device).unsqueeze(1)),
-        )
+    def _weigh_like(self, targets: np.ndarray, weights: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Weights for validation rows, on the scale of the training rows'."""
+        factors = self._weigh(others, np.ones(len(others)))
+        return factors * weights.mean() / factors.mean()
 
-    def _hold_out(self, examples: Examples, targets: np.ndarray, run: Run) -> Examples:
-        """Take the same share of each class, rounded down, so that a rare class stays in training."""
-        groups = targets if self._loss is SOFTMAX else np.zeros(len(targets))
-        order = np.random.default_rng(run.seed()).permutation(len(groups))
-        held = np.zeros(len(groups), bool)
-        for group in np.unique(groups):
-            members = order[groups[order] == group]
-            held[members[: int(self.validation_fraction * len(members))]] = True
-        if not held.any():
-            raise ValueError(f"{len(groups)} rows are too few to hold any out; use early_stopping=False.")
-        return replace(examples.subset(np.flatnonzero(~held)), validation=examples.subset(np.flatnonzero(held)))
+    def _has_own_folds(self) -> bool:
+        return self.cv is not None and not isinstance(self.cv, str | Integral)
 
-    def _recipe(self, examples: Examples) -> Recipe:
-        given = {f.name: getattr(self, f.name) for f in fields(Recipe) if not isinstance(getattr(self, f.name), str)}
+    def _one_network_settings(self) -> dict[str, bool]:
+        """The settings that are defined for one network alone, and whether each is in use."""
+        return {
+            "solver='cg'": self.solver == "cg",
+            "head_epochs": self.head_epochs > 0,
+            "early_stopping": self.early_stopping,
+        }
+
+    def _is_one_network(self) -> bool:
+        in_use = [name for name, is_used in self._one_network_settings().items() if is_used]
+        if in_use and self.cv is not None and not isinstance(self.cv, str):
+            raise ValueError(f"{in_use[0]} trains without folds, so leave cv as 'auto' or None.")
+        return self.cv is None or bool(in_use)
+
+    def _splits(self, targets: np.ndarray, groups: np.ndarray | None, is_big: bool, seed: int) -> list[Split]:
+        n_rows, are_classes = len(targets), self._loss is SOFTMAX
+        strata = targets if are_classes else targets[:, 0]
+        if self._is_one_network():
+            if not self.early_stopping:
+                return splitting.unsplit(n_rows)
+            if groups is None:
+                return splitting.held_out_share(self.validation_fraction, strata, are_classes, seed)
+            return splitting.dealt(max(round(1 / self.validation_fraction), 2), strata, are_classes, groups, seed)[:1]
+        if not isinstance(self.cv, str):
+            return splitting.dealt(self.cv, strata, are_classes, groups, seed)
+        if not is_big:
+            return splitting.dealt(PRESETS[self.preset].n_folds, strata, are_classes, groups, seed)
+        # A few hundred rows tell a few settings apart, and 20,000 are plenty for intervals and calibration.
+        n_held_out = np.clip(n_rows / 30, min(n_rows / 5, 200), 20_000)
+        return splitting.dealt(round(n_rows / n_held_out), strata, are_classes, groups, seed)[:1]
+
+    def _examples(self, inputs: Rows, targets: np.ndarray, weights: np.ndarray, run: Run) -> Examples:
+        column = torch.tensor(weights, dtype=torch.float32, device=run.device).unsqueeze(1)
+        return Examples(inputs.cached(), self._target_rows(targets, run.device).cached(), Rows.of(column))
+
+    def _layout(self, run: Run) -> InputLayout:
+        encoding = self.encoding_
+        return InputLayout(torch.from_numpy(encoding.owners).to(run.device), encoding.n_plain)
+
+    def _plan(self, examples: Examples, is_big: bool, is_single: bool, streams: bool = False) -> Plan:
+        values = {field.name: getattr(self, field.name, "auto") for field in fields(Recipe)}
+        given = {name: value for name, value in values.items() if not isinstance(value, str)}
         if "hidden_layer_sizes" in given:
             given["hidden_layer_sizes"] = tuple(layer_sizes(self.hidden_layer_sizes))
-        is_intensity, is_classifier = self.encoding_.visible_units.is_binary, self._loss is SOFTMAX
-        return choose_recipe(given, self.preset, self.solver, examples, is_intensity, is_classifier)
+        if "pretrain_epochs" in given or not (isinstance(self.trainer, str) and self.trainer == "cd"):
+            given["is_pretrained"] = self.pretrain_epochs != 0 or is_single  # one network starts as its trainer would
+        is_intensity = self.encoding_.visible_units.is_binary
+        situation = Situation(self.preset, self.solver, is_big, is_single, is_intensity, self._loss is SOFTMAX, streams)
+        patience = self.n_iter_no_change if self.early_stopping else np.inf
+        return replace(choose_plan(given, situation, examples), head_epochs=self.head_epochs, patience=patience)
 
-    def _tuning(self) -> Tuning:
-        recipe = self.recipe_
-        return Tuning(
-            self._loss,
-            recipe.finetune_epochs,
-            recipe.batch_size,
-            self.solver,
-            self.head_epochs,
-            recipe.learning_rate,
-            recipe.weight_decay or 0.0,
-            recipe.dropout,
-            recipe.input_dropout,
-            recipe.input_noise,
-            recipe.adversarial_radius,
-            self.n_iter_no_change,
-        )
-
-    def _pretrained_network(self, examples: Examples, run: Run, monitor: Monitor | None = None) -> Network:
-        rows, recipe = examples.all_inputs, self.recipe_
+    def _pretrained(self, rows: Rows, plan: Plan, run: Run, monitor: Monitor | None = None) -> Network:
         hidden_units = BERNOULLI if self.solver == "cg" else RELU
         plans = self._layer_plans(
-            recipe.hidden_layer_sizes, self.pretrain_epochs, recipe.pretrain_epochs, PRETRAIN_BATCH, hidden_units
+            plan.hidden_layer_sizes, self.pretrain_epochs, plan.pretrain_epochs, PRETRAIN_BATCH, hidden_units
         )
 
         def observer(layers: list[Layer]) -> dict[str, float]:
             return monitor("pretrain", DBN.around(self, layers)) if monitor else {}
 
-        layers = pretrain(plans, rows, run, observer=observer)
-        network = with_head(layers, rows.probe(), examples.targets.width, run)
-        if recipe.weight_decay is None:
-            self.recipe_ = replace(recipe, weight_decay=choose_weight_decay(network, examples, self._tuning(), run))
-        return network
+        return features_of(pretrain(plans, rows, run, observer=observer), rows.probe())
+
+    def _boosting(self) -> Boosting:
+        return Boosting()
+
+    def _note_stages(self, stages: list[Stage], committee: Committee, run: Run, monitor: Monitor | None) -> None:
+        """After each stage of a boosted model."""
+
+    def _watcher(self, monitor: Monitor | None) -> Any:
+        def observe(predictor: Predictor) -> dict[str, float]:
+            self.predictor_: Predictor = predictor.simplest()
+            return monitor("finetune", self) if monitor else {}
+
+        return monitor and observe
+
+    def _train(self, problem: Problem, plan: Plan, run: Run, monitor: Monitor | None) -> Committee:
+        committee, stages = Committee(problem, plan, run, self._watcher(monitor)), []
+        self.recipe_ = plan.recipe(plan.settings[0])
+        for stage in boost(
+            committee, lambda: self._pretrained(problem.examples.all_inputs, plan, run, monitor), self._boosting()
+        ):
+            stages.append(stage)
+            self._note_stages(stages, committee, run, monitor)
+        self.recipe_ = plan.recipe(next(iter(committee.vote)).setting)
+        self.predictor_ = committee.predictor() if stages else committee.predictor().simplest()
+        # A run too short to move the weights has not collapsed, and a line search never goes uphill.
+        could_learn = plan.epochs * len(problem.examples.inputs) / plan.batch_size * self.recipe_.learning_rate > 2
+        check_sound(self.predictor_, problem, could_learn and plan.solver != "cg")
+        self.feature_importances_ = importances(self.predictor_, problem, self.n_features_in_, run.seed())
+        return committee
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.predictor_.networks[0].widths[-2]
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The top hidden layer of the member with the largest vote, as float32."""
+        rows, trend = self._rows(X), self.predictor_.trend
+        rows = rows if trend is None else rows.map(trend.to(self._device()).confine, rows.width)
+        return rows.collect(self.predictor_.networks[0][:-1].to(self._device()), "cpu").numpy()
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class SingleNetwork(Supervised, Streaming):
-    """A supervised model that is one network."""
-
-    _set_by_first_rows = Streaming._set_by_first_rows | {"trainer", "pretrain_epochs", "preset"}
-
-    def _keep(self, network: Network) -> None:
-        self.predictor_ = replace(self.predictor_, shared=network)
-
-    def _train(self, examples: Examples, run: Run, monitor: Monitor | None) -> None:
-        self._keep(network := self._pretrained_network(examples, run, monitor))
-        finetune(
-            network, examples, self._tuning(), run, observer=(lambda: monitor("finetune", self)) if monitor else dict
-        )
-        self._keep(network.to("cpu"))
-
-    def _stream_labels(self, y: Any, sample_weight: Any, reset: bool) -> tuple[np.ndarray, np.ndarray]:
-        targets = self._read_targets(self._require(y), reset)
-        if not len(targets):
-            raise ValueError("The chunk has no rows.")
-        return targets, _check_sample_weight(sample_weight, targets, dtype=np.float64, ensure_non_negative=True)
-
-    def _read_chunk(self, matrix: Matrix, *labels: Any) -> Chunk:
-        return self._weighted(matrix, *labels)
-
-    def _start_learner(self, chunk: Chunk, run: Run, is_start: bool, changed: set[str]) -> Tuner:
-        """The first rows also pre-train the stack."""
-        if is_start:
-            self.predictor_ = self._blank_predictor(*chunk)
-        examples = self._examples(chunk, run)
-        if is_start:
-            self.recipe_ = self._recipe(examples)
-            self._keep(self._pretrained_network(examples, run))
-        elif changed:
-            fresh = vars(self._recipe(examples))
-            renewed = fresh.keys() - self._set_by_first_rows if "solver" in changed else fresh.keys() & changed
-            self.recipe_ = replace(self.recipe_, **{name: fresh[name] for name in renewed})
-        return make_tuner(self.predictor_.shared.to(run.device, copy=True), examples, self._tuning(), run)
-
-    def _learn_chunk(self, learner: Tuner, chunk: Chunk, run: Run, is_start: bool) -> list[Record]:
-        figures = stream(learner, self._examples(chunk, run).sources, self.recipe_.batch_size, run.seed())
-        self._keep(learner.network.to("cpu", copy=True))
-        return [figures]
+def _group_numbers(groups: Any, targets: np.ndarray) -> np.ndarray | None:
+    if groups is None:
+        return None
+    check_consistent_length(groups, targets)
+    numbers = pd.factorize(np.asarray(groups).ravel(), sort=np.asarray(groups).dtype.kind != "O")[0]
+    if (numbers < 0).any():
+        raise ValueError("groups has a missing entry.")
+    return numbers

@@ -40,8 +40,8 @@ def compare(
 ) -> Results:
     """Train the same stack of binary units with each trainer, over seeded trials, at an equal budget.
 
-    A fifth of the rows is held out. With `y`, every stack gets the same fine-tuning. The controls `Gradient` and,
-    with `y`, no pre-training are always added.
+    A fifth of the rows is held out. With `y`, every stack is fine-tuned alike, as one network. The controls
+    `Gradient` and, with `y`, no pre-training are always added.
 
     Parameters
     ----------
@@ -71,7 +71,7 @@ def compare(
         kind = DBNRegressor if data.is_regression else DBNClassifier
         tuning = "auto" if finetune_epochs is None else finetune_epochs
         template = kind(
-            tuple(hidden_layer_sizes), hidden_units="bernoulli", pretrain_epochs=passes, finetune_epochs=tuning
+            tuple(hidden_layer_sizes), hidden_units="bernoulli", cv=None, pretrain_epochs=passes, finetune_epochs=tuning
         )
 
     methods = {}

@@ -1,70 +1,215 @@
-"""The settings that "auto" stands for in supervised models. They follow from measurements of the training rows."""
+"""What "auto" stands for in supervised models: the settings for validation to pick among, and how long to train."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
+import torch
 
 from deepbelief.engine.loop import epochs_for
-from deepbelief.finetuning.finetune import Examples
-from deepbelief.finetuning.pilot import Separation, class_separation
+from deepbelief.engine.rows import fixed_sample
+from deepbelief.finetuning.examples import Examples
+from deepbelief.kernels.products import product
+from deepbelief.kernels.state import Fixed
 
 PRETRAIN_BATCH = 100
-_LENGTHS = {"fast": 0.4, "balanced": 1.0, "best": 4.0}
-_WIDE = {"fast": (384, 256), "balanced": (768, 384), "best": (1024, 512)}
 _MOST_FIRST_LAYER_WEIGHTS = 2**21
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """A `weight_decay` of None is still to be chosen, by a pilot run."""
+@dataclass(frozen=True, kw_only=True)
+class Setting(Fixed):
+    """What may differ between the networks of one stack."""
+
+    learning_rate: float = 0.0
+    weight_decay: float = 0.0
+    dropout: float = 0.0
+    input_dropout: float = 0.0
+    input_noise: float = 0.0
+    adversarial_radius: float = 0.0
+    gate_rate: float = 0.0
+    gate_penalty: float = 0.0  # L1
+    ramp_gain: float = 1.0
+    unlabelled_weight: float = 0.0  # of the consistency loss
+    is_pretrained: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(Setting):
+    """The sizes and lengths of a fit, with the setting that has the largest vote."""
 
     hidden_layer_sizes: tuple[int, ...]
     pretrain_epochs: int
     finetune_epochs: int
     batch_size: int
-    learning_rate: float
-    weight_decay: float | None = 0.0
-    dropout: float = 0.0
-    input_dropout: float = 0.0
-    input_noise: float = 0.0
-    adversarial_radius: float = 0.0
 
 
-def choose_recipe(
-    given: dict, preset: str, solver: str, examples: Examples, is_intensity: bool, is_classifier: bool
-) -> Recipe:
-    """Fill in what is not `given`. Length is counted in steps, which grow with the square root of the rows."""
-    n_rows, n_all, width = len(examples.inputs), len(examples.all_inputs), examples.inputs.width
-    cells = n_all * width
-    is_large = cells > 16e6
-    widths = _WIDE[preset] if is_large else (256, 256) if cells > 9e4 else (128, 128)
-    sizes = tuple(min(size, max(_MOST_FIRST_LAYER_WEIGHTS // width, 64)) for size in widths)
-    batch_size = int(np.clip(2 ** round(math.log2(2 * math.sqrt(n_rows))), 32, 512 if n_rows > 200_000 else 256))
-    batch_size = given.get("batch_size", 1000 if solver == "cg" else batch_size)
-    steps = _LENGTHS[preset] * max(1000, 20 * math.sqrt(n_all))
-    pretrain_steps = _LENGTHS[preset] * np.clip(n_all / 50, 100, 2000) * (10 if solver == "cg" else 1)
-    recipe = Recipe(sizes, epochs_for(pretrain_steps, n_all, PRETRAIN_BATCH), 0, batch_size, 0.0)
-    if solver == "cg":
-        return replace(replace(recipe, finetune_epochs=epochs_for(steps / 5, n_rows, batch_size)), **given)
+@dataclass(frozen=True)
+class Plan:
+    hidden_layer_sizes: tuple[int, ...]
+    pretrain_epochs: int
+    epochs: int
+    batch_size: int
+    settings: tuple[Setting, ...]
+    solver: str = "adamw"
+    head_epochs: int = 0
+    patience: float = math.inf
+    is_single: bool = False  # one network with one setting, and no vote
+    steps: int | None = None  # of the first round, in place of `epochs`
+    n_generations: int = 0
+    population: int = 6
+    continuations: tuple[tuple[int, float], ...] = ()  # how many settings go on, and for how many first rounds
+    is_race: bool = False  # the first round is a short trial, after which one setting goes on alone
+    stage_length: float = 1.0  # of a boosting stage, in first rounds
+    fixed: frozenset[str] = frozenset()  # what the user gave
 
-    separation = class_separation(examples) if is_classifier else Separation(1.0, 0.0)
-    steps *= 0.5 if separation.error < 0.01 and n_rows > 10_000 else 1.0  # such classes are learned early
-    recipe = replace(
-        recipe,
-        finetune_epochs=epochs_for(steps, n_rows, batch_size),
-        learning_rate=min(0.006, 0.11 / math.sqrt(max(given.get("hidden_layer_sizes", sizes)))),
+    def recipe(self, setting: Setting) -> Recipe:
+        sizes: dict[str, Any] = {"hidden_layer_sizes": self.hidden_layer_sizes, "batch_size": self.batch_size}
+        return Recipe(pretrain_epochs=self.pretrain_epochs, finetune_epochs=self.epochs, **sizes, **vars(setting))
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What a plan follows from, besides the user's settings."""
+
+    preset: str
+    solver: str
+    is_large: bool  # too large for many networks: one split, and wide layers
+    is_single: bool
+    is_intensity: bool
+    has_classes: bool
+    streams: bool = False
+
+
+# Decay and penalty are for 1,000 rows, and a radius is a share of the distance to another class. These were picked
+# from random settings, one by one, for the best vote on validation rows of 33 tables.
+_NAMES = (
+    "learning_rate weight_decay dropout input_noise adversarial_radius gate_rate gate_penalty ramp_gain is_pretrained"
+)
+_TABLE_SETTINGS = tuple(
+    Setting(**dict[str, Any](zip(_NAMES.split(), values, strict=True)))
+    for values in (
+        (0.009, 0.32, 0.0, 0.0, 0.07, 0.06, 2e-4, 0.6, False),
+        (0.0056, 0.12, 0.0, 0.0, 0.0, 0.1, 4e-3, 0.6, False),
+        (0.012, 0.35, 0.2, 0.15, 0.0, 0.5, 0.0, 2.0, False),
+        (0.024, 0.33, 0.0, 0.0, 0.1, 0.2, 0.0, 0.6, True),
+        (0.0057, 0.9, 0.1, 0.05, 0.0, 0.08, 8e-3, 0.6, True),
+        (0.0084, 0.023, 0.2, 0.15, 0.0, 0.4, 1e-2, 0.15, False),
+        (0.01, 0.6, 0.2, 0.0, 0.0, 0.4, 0.0, 1.2, False),
+        (0.0094, 0.045, 0.0, 0.0, 0.07, 0.12, 0.0, 1.2, False),
     )
-    has_unlabelled_rows = is_classifier and n_all > n_rows
-    if is_intensity and (separation.error < 0.08 or (has_unlabelled_rows and width >= 32)):
-        # Classes lie apart, so a boundary should keep its distance from every row.
-        recipe = replace(recipe, weight_decay=0.05, adversarial_radius=0.21 * separation.distance)
-    elif is_intensity and is_large:
-        recipe = replace(recipe, weight_decay=0.1, dropout=0.2, input_dropout=0.1)
-    elif separation.error < 0.08:
-        recipe = replace(recipe, weight_decay=0.05, input_noise=0.1)
-    elif is_classifier and n_rows >= 1500:
-        recipe = replace(recipe, weight_decay=None, dropout=0.1, input_noise=0.05)
+)
+# The best of the same settings for a network that nothing stops early.
+_ALONE = Setting(learning_rate=0.025, weight_decay=1.2, dropout=0.1, input_noise=0.15, gate_rate=0.2, ramp_gain=1.2)
+# For pixels and other intensities: the first suits classes that lie apart, and the second classes that overlap.
+_PUSHED = Setting(learning_rate=0.006, weight_decay=0.05, adversarial_radius=0.21)
+_DROPPED = Setting(learning_rate=0.006, weight_decay=0.1, dropout=0.2, input_dropout=0.1)
+_STREAMED = Setting(learning_rate=0.006, weight_decay=0.05)
+
+
+@dataclass(frozen=True)
+class _Preset:
+    n_settings: int
+    n_folds: int
+    sizes: tuple[int, ...]
+    steps: int  # of the first round, at 2,000 rows
+    continuations: tuple[tuple[int, float], ...]
+    n_generations: int
+    wide_sizes: tuple[int, ...]
+    wide_length: float
+
+
+PRESETS = {
+    "fast": _Preset(2, 3, (128, 128), 300, (), 0, (384, 256), 0.4),
+    "balanced": _Preset(4, 5, (128, 128), 500, ((2, 1.0),), 0, (768, 384), 1.0),
+    "best": _Preset(8, 5, (128, 128, 128), 700, ((3, 1.0), (2, 2.0)), 3, (1024, 512), 4.0),
+}
+_TRIAL_SHARE = 0.08  # of the steps on large data, which each setting gets before the best goes on alone
+
+
+def is_large(n_rows: int, n_columns: int) -> bool:
+    """From about here a wide network gains more from the time than a committee of narrow ones does."""
+    return n_rows * n_columns > 16e6
+
+
+def choose_plan(given: dict[str, Any], situation: Situation, examples: Examples) -> Plan:
+    """Fill in what is not `given`. Length is counted in steps, which grow with a root of the rows."""
+    preset, n_rows, n_all = PRESETS[situation.preset], len(examples.inputs), len(examples.all_inputs)
+    is_classic, is_wide = situation.solver == "cg", situation.is_large or situation.solver == "cg"
+    widths = preset.wide_sizes if situation.is_large else preset.sizes
+    sizes = tuple(min(size, max(_MOST_FIRST_LAYER_WEIGHTS // examples.inputs.width, 64)) for size in widths)
+    sizes = given.get("hidden_layer_sizes", sizes)
+    batch_size = int(np.clip(2 ** round(math.log2(2 * math.sqrt(n_rows))), 32, 512 if n_rows > 200_000 else 256))
+    if not situation.streams:
+        batch_size = math.ceil(n_rows / math.ceil(n_rows / batch_size))  # so that the last batch is not short
+    batch_size = int(given.get("batch_size", 1000 if is_classic else batch_size))
+    steps = (
+        preset.wide_length * max(1000, 20 * math.sqrt(n_all))
+        if is_wide
+        else preset.steps * max(n_all / 2000, 0.25) ** 0.35
+    )
+    pretrain_steps = preset.wide_length * np.clip(n_all / 50, 100, 2000) * (10 if is_classic else 1)
+    plan = Plan(
+        sizes,
+        given.get("pretrain_epochs", epochs_for(pretrain_steps, n_all, PRETRAIN_BATCH)),
+        given.get("finetune_epochs", epochs_for(steps / 5 if is_classic else steps, n_rows, batch_size)),
+        batch_size,
+        _settings(given, situation, examples, sizes),
+        situation.solver,
+        is_single=situation.is_single,
+        fixed=frozenset(given),
+    )
+    if plan.is_single or "finetune_epochs" in given:
+        return plan
+    if situation.is_large:
+        rest = ((1, (1 - _TRIAL_SHARE) / _TRIAL_SHARE),)
+        return replace(
+            plan, steps=round(steps * _TRIAL_SHARE), continuations=rest, is_race=True, stage_length=rest[0][1]
+        )
+    return replace(plan, steps=round(steps), continuations=preset.continuations, n_generations=preset.n_generations)
+
+
+def _settings(
+    given: dict[str, Any], situation: Situation, examples: Examples, sizes: tuple[int, ...]
+) -> tuple[Setting, ...]:
+    strength, distance = math.sqrt(1000 / max(len(examples.inputs), 250)), cache(partial(_class_distance, examples))
+    wide_rate = min(0.006, 0.11 / math.sqrt(max(sizes)))
+    tables = [
+        replace(
+            one,
+            weight_decay=one.weight_decay * strength,
+            gate_penalty=one.gate_penalty * strength,
+            learning_rate=one.learning_rate * min(128 / max(sizes), 1) ** 0.5,
+        )
+        for one in ((_ALONE,) if situation.is_single else _TABLE_SETTINGS[: PRESETS[situation.preset].n_settings])
+    ]
+    pushed, dropped, streamed = (replace(one, learning_rate=wide_rate) for one in (_PUSHED, _DROPPED, _STREAMED))
+    pixels = [pushed, dropped] if situation.has_classes else [dropped]
+    if situation.solver == "cg":
+        settings = [Setting()]
+    elif situation.streams:
+        settings = [streamed]
+    elif situation.is_large:
+        settings = pixels if situation.is_intensity else tables[:2]
     else:
-        recipe = replace(recipe, weight_decay=None)
-    return replace(recipe, **given)
+        settings = tables + pixels[:1] * situation.is_intensity
+    if examples.unlabelled is not None and situation.has_classes and situation.solver != "cg":
+        settings.insert(0 if situation.is_intensity else len(settings), replace(pushed, unlabelled_weight=1.0))
+    overrides = {field.name: given[field.name] for field in fields(Setting) if field.name in given}
+    for place, one in enumerate(settings := settings[:1] if situation.is_single else settings):
+        radius = one.adversarial_radius and "adversarial_radius" not in given and one.adversarial_radius * distance()
+        settings[place] = replace(replace(one, adversarial_radius=float(radius)), **overrides)
+    # Side by side, the members that are pushed share one extra pass.
+    return tuple(sorted(dict.fromkeys(settings), key=lambda one: not one.adversarial_radius))
+
+
+def _class_distance(examples: Examples) -> float:
+    """From a typical row to the nearest row of another class, measured from 500 rows to at most 10,000."""
+    members = examples.subset(fixed_sample(len(examples.inputs), min(10_000, max(2**23 // examples.inputs.width, 500))))
+    rows, classes = members.inputs.collect(), members.targets.collect(lambda one_hot: one_hot.argmax(1))
+    queries = torch.as_tensor(fixed_sample(len(rows), 500), device=rows.device)
+    lengths = torch.linalg.vector_norm(rows, dim=1).square_()
+    squares = product(-2 * rows[queries], rows.T, lengths).add_(lengths[queries].unsqueeze(1))
+    nearest = squares.masked_fill_(classes[queries].unsqueeze(1) == classes, torch.inf).amin(1)
+    return float(nearest.median().clamp(min=0).sqrt().nan_to_num(posinf=0.0))

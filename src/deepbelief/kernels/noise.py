@@ -51,10 +51,14 @@ class Noise(Stateful):
         """-1 or +1 with equal probability."""
         return self.signed_bytes(shape).float().add_(0.5).sign_()
 
-    def keep_mask(self, shape: Sequence[int], drop: float) -> Tensor:
-        """0 with probability `drop` (rounded to 1/256), else the value that makes the mean 1."""
+    def keep_mask(self, shape: Sequence[int], drop: float | Tensor) -> Tensor:
+        """0 with probability `drop` (rounded to 1/256), else the value that makes the mean 1. A tensor broadcasts."""
+        draws = self.signed_bytes(shape).float()
+        if isinstance(drop, Tensor):
+            levels = (drop * 256).round_().clamp_(max=255)
+            return (draws + (129 - levels)).clamp_(0, 1).mul_(256 / (256 - levels))
         dropped = min(round(drop * 256), 255)
-        return self.signed_bytes(shape).float().ge_(dropped - 128).mul_(256 / (256 - dropped))
+        return draws.ge_(dropped - 128).mul_(256 / (256 - dropped))
 
     def jitter(self, shape: Sequence[int]) -> Tensor:
         """Bell-shaped noise of mean 0 and variance 1: the normal quantiles of 256 equally likely levels."""

@@ -21,6 +21,7 @@ def _find(path: str) -> Any:
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 _LINEAR = _find("ops.mkldnn._linear_pointwise.default") if _HAS_ONEDNN else None
+HAS_BFLOAT16 = _HAS_ONEDNN and (_find("cpu._is_avx512_bf16_supported") or bool)()
 _SGD, _ADAMW = _find("_fused_sgd_"), _find("_fused_adamw_")
 _SIGMOID_BACKWARD = _find("ops.aten.sigmoid_backward.grad_input")
 _RELU_BACKWARD = _find("ops.aten.threshold_backward.grad_input")

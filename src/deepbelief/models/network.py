@@ -57,6 +57,32 @@ class Network(Stateful):
         stacked = [torch.stack(tensors) for tensors in zip(*(network.parameters for network in networks), strict=True)]
         return networks[0].with_parameters(stacked)
 
+    @classmethod
+    def joined(cls, stacks: list["Network"]) -> "Network":
+        """A new stack of the networks of several."""
+        return stacks[0].with_parameters(
+            [torch.cat(parts) for parts in zip(*(one.parameters for one in stacks), strict=True)]
+        )
+
+    def take(self, members: slice | list[int]) -> "Network":
+        """Some of a stack's networks: views for a slice, and copies for a list."""
+        return self.with_parameters([parameter[members] for parameter in self.parameters])
+
+    @property
+    def is_stack(self) -> bool:
+        return self.weights[0].ndim == 3
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.weights[0].dtype
+
+    def in_dtype(self, dtype: torch.dtype) -> "Network":
+        return (
+            self
+            if dtype is self.dtype
+            else self.with_parameters([parameter.to(dtype) for parameter in self.parameters])
+        )
+
     def unstacked(self) -> list["Network"]:
         return [self.with_parameters(list(tensors)) for tensors in zip(*self.parameters, strict=True)]
 
@@ -123,18 +149,18 @@ class Network(Stateful):
         """The loss's gradient at each layer's total input, given that at the last layer's."""
         deltas = [output_gradient]
         for index in range(len(self) - 2, -1, -1):
-            gradient = product(deltas[0], self.weights[index + 1].T)
+            gradient = product(deltas[0], self.weights[index + 1].mT)
             if trace.masks:
                 gradient.mul_(trace.masks[index])
             deltas.insert(0, self.units[index].backward_(gradient, trace.means[index]))
         return deltas
 
     def input_gradient(self, deltas: list[Tensor]) -> Tensor:
-        return product(deltas[0], self.weights[0].T)
+        return product(deltas[0], self.weights[0].mT)
 
     def gradients(self, trace: Trace, deltas: list[Tensor]) -> list[Tensor]:
         """The gradient of each of `parameters`."""
-        return [*map(outer_sum, trace.inputs, deltas), *(delta.sum(0) for delta in deltas)]
+        return [*map(outer_sum, trace.inputs, deltas), *(delta.sum(-2) for delta in deltas)]
 
 
 def _linear(weights: Tensor, bias: Tensor) -> nn.Linear:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from deepbelief.models.network import Network
+from deepbelief.models.trend import Trend
 
 Pass = Callable[[str, Tensor], Tensor]  # runs the part of this name
 
@@ -18,12 +19,25 @@ class Output:
 
     name: ClassVar[str] = "codes"
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether `as_outputs` of one network's ballot is that network's outputs."""
+        return True
+
     def ballots(self, outputs: Tensor) -> Tensor:
         """What a committee averages."""
         return outputs
 
+    def shares(self, votes: Tensor) -> Tensor:
+        """What multiplies each member's ballot. If none has a vote, they are equal."""
+        return votes / votes.sum() if votes.any() else torch.full_like(votes, 1 / len(votes))
+
     def as_outputs(self, vote: Tensor) -> Tensor:
         """The outputs of one network with this ballot."""
+        return vote
+
+    def within_range(self, vote: Tensor) -> Tensor:
+        """The vote on a row whose inputs all lie in the range that was seen."""
         return vote
 
     def result(self, vote: Tensor) -> Tensor:
@@ -36,19 +50,40 @@ class Classes(Output):
 
     name = "probabilities"
     is_hard: bool = False
+    temperature: float = 1.0  # divides the log of the vote
+
+    @property
+    def is_plain(self) -> bool:
+        return self.temperature == 1
 
     def ballots(self, outputs: Tensor) -> Tensor:
         return (outputs.double() * 1e30 if self.is_hard else outputs.double()).softmax(-1)
 
     def as_outputs(self, vote: Tensor) -> Tensor:
-        return vote.clamp(min=1e-300).log().float()
+        return vote.clamp(min=1e-300).log() / self.temperature
+
+    def result(self, vote: Tensor) -> Tensor:
+        return vote if self.temperature == 1 else self.as_outputs(vote).softmax(-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Labels(Output):
+    """The outputs are the logits of labels that may hold together."""
+
+    name = "probabilities"
+
+    def ballots(self, outputs: Tensor) -> Tensor:
+        return outputs.sigmoid().double()
+
+    def as_outputs(self, vote: Tensor) -> Tensor:
+        return vote.logit(1e-15)
 
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
     """Inputs pass through `shared`, and then through each of `members`, whose ballots are averaged by `votes`.
 
-    `linear` goes from the inputs straight to the outputs.
+    `linear` goes from the inputs straight to the outputs, and so does `trend` outside the training range.
     """
 
     output: Output
@@ -56,6 +91,7 @@ class Predictor:
     members: Network | None = None  # a stack
     votes: Tensor | None = None
     linear: Network | None = None
+    trend: Trend | None = None
 
     @property
     def parts(self) -> dict[str, Network]:
@@ -67,35 +103,52 @@ class Predictor:
         """Each member's whole network."""
         return [self.shared] if self.members is None else [self.shared + one for one in self.members.unstacked()]
 
+    @property
+    def rows_at_once(self) -> int | None:
+        """As many as keep a layer of all members within the processor's cache."""
+        return None if self.members is None else max(2**20 // max(bias.numel() for bias in self.members.biases), 16)
+
+    def whole_stack(self) -> Network:
+        n_members = 1 if self.members is None else len(self.members.biases[0])
+        shared = self.shared.with_parameters([part.expand(n_members, *part.shape) for part in self.shared.parameters])
+        return shared if self.members is None else shared + self.members
+
+    def simplest(self) -> "Predictor":
+        """A committee of one as a plain network."""
+        is_lone = self.votes is not None and len(self.votes) == 1
+        return replace(self, shared=self.networks[0], members=None, votes=None) if is_lone else self
+
     def to(self, device: torch.device | str) -> "Predictor":
         moved: dict = {name: part.to(device) for name, part in self.parts.items()}
         return self if moved == self.parts else replace(self, **moved)
 
-    def outputs(self, inputs: Tensor, run: Pass | None = None) -> Tensor:
-        """The last layer's values, as members x rows x outputs if there are members."""
-        run = run or (lambda part, rows: getattr(self, part)(rows))
-        outputs = run("shared", inputs)
+    def vote(self, inputs: Tensor, run: Pass | None = None, n_members: int | None = None) -> Tensor:
+        """Of all members, or of the first few. It is on the CPU unless `run` is given."""
+        is_traced, run = run is not None, run or (lambda part, rows: getattr(self, part)(rows))
+        trend = self.trend and self.trend.to(inputs.device)
+        confined = inputs if trend is None else trend.confine(inputs)
+        outputs = run("shared", confined)
         outputs = outputs if self.members is None else run("members", outputs)
-        return outputs if self.linear is None else outputs + run("linear", inputs)
+        vote = self.output.ballots(outputs if is_traced else outputs.cpu())  # Apple's GPUs have no float64
+        if self.votes is not None:
+            shares = self.output.shares(self.votes[:n_members]).view(-1, 1, 1).to(vote.device)
+            vote = ((vote if n_members is None else vote[:n_members]).double() * shares).sum(0)
 
-    def vote(self, outputs: Tensor, n_members: int | None = None) -> Tensor:
-        """Of all members, or of the first few. If none of those has a vote, they are equal."""
-        ballots = self.output.ballots(outputs)
-        if self.votes is None:
-            return ballots
-        votes = self.votes[:n_members]
-        shares = votes / votes.sum() if votes.any() else torch.full_like(votes, 1 / len(votes))
-        return ((ballots if n_members is None else ballots[:n_members]) * shares.view(-1, 1, 1).to(ballots.device)).sum(
-            0
-        )
+        def plus(term: Tensor) -> Tensor:
+            return vote + (term if is_traced else term.cpu()).to(vote.dtype)
+
+        vote = plus(run("linear", confined)) if self.linear else vote
+        if trend:
+            vote = self.output.within_range(vote)
+            vote = plus(trend.beyond(inputs))
+        return vote
 
     def __call__(self, inputs: Tensor, run: Pass | None = None) -> Tensor:
-        """The result, on the CPU."""
-        return self.output.result(self.vote(self.outputs(inputs, run).cpu()))
+        return self.output.result(self.vote(inputs, run))
 
     def module(self) -> nn.Module:
         """A copy, from the inputs to logits, scaled targets or codes."""
-        return self.shared.module() if len(self.parts) == 1 else PredictorModule(self)
+        return self.shared.module() if len(self.parts) == 1 and self.output.is_plain else PredictorModule(self)
 
 
 class PredictorModule(nn.Module):
@@ -108,5 +161,5 @@ class PredictorModule(nn.Module):
         return self.parts[part](rows)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        vote = self.predictor.vote(self.predictor.outputs(inputs, self.run))
+        vote = self.predictor.vote(inputs, self.run)
         return self.predictor.output.as_outputs(vote).to(inputs.dtype)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from deepbelief.models.belief_net import label_units
-from deepbelief.models.predictor import Classes
+from deepbelief.models.predictor import Classes, Labels
 from deepbelief.storage.entries import require
 from deepbelief.storage.parts import check_chain
 
@@ -43,9 +43,23 @@ def _is_vector(values: Any, length: int) -> bool:
 
 
 def _check_outputs(model: Any, n_outputs: int) -> None:
-    output = model.predictor_.output
-    require(isinstance(output, Classes) == hasattr(model, "classes_"), "its output does not suit its kind")
-    if isinstance(output, Classes):
+    output, votes, fitted = model.predictor_.output, model.predictor_.votes, vars(model)
+    if "feature_importances_" in fitted:
+        require(len(model.feature_importances_) == model.n_features_in_, "its importances do not match its columns")
+    if (ends := fitted.get("stage_ends_")) is not None:
+        require(
+            ends and votes is not None and ends == sorted(set(ends) - {0}) and ends[-1] == len(votes),
+            "its stages do not match its members",
+        )
+        require(len(fitted.get("estimator_errors_", ends)) == len(ends), "it does not have an error for each stage")
+    if intervals := fitted.get("intervals_"):
+        widths = [model.encoding_.width + 2 * n_outputs, n_outputs]
+        require(
+            intervals.spread.widths == widths and intervals.limits.shape == (2, n_outputs),
+            "its intervals do not match its network",
+        )
+    require(isinstance(output, Classes | Labels) == hasattr(model, "classes_"), "its output does not suit its kind")
+    if isinstance(output, Classes | Labels):
         require(_is_vector(model.classes_, n_outputs), f"it does not have a class for each of its {n_outputs} outputs")
     else:
         require(model.n_outputs_ == len(output.shift) == n_outputs, "its targets do not match its outputs")

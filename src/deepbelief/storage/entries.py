@@ -116,11 +116,21 @@ class Many(Entry):
         return self.container([self.item.read_at(number, item, scope) for number, item in enumerate(data)])
 
 
-class Optional(Entry):
-    """Null for None. In a record it may also be absent, and then keeps its default."""
+class Defaulted(Entry):
+    """It may be absent from a record, and then keeps its default, but is never null."""
 
     def __init__(self, entry: Entry) -> None:
         self.entry = entry
+
+    def write(self, value: Any, tensors: Tensors) -> Any:
+        return self.entry.write(value, tensors)
+
+    def read(self, data: Any, scope: Scope) -> Any:
+        return self.entry.read(data, scope)
+
+
+class Optional(Defaulted):
+    """The same, and null for None."""
 
     def write(self, value: Any, tensors: Tensors) -> Any:
         return None if value is None else self.entry.write(value, tensors)
@@ -154,7 +164,7 @@ class Record(Entry):
         require(isinstance(data, dict), "is not an object")
         for key in data.keys() ^ self.entries.keys():
             require(
-                isinstance(self.entries.get(key), Optional),
+                isinstance(self.entries.get(key), Defaulted),
                 f"{'has an unknown' if key in data else 'lacks the'} entry {key!r}",
             )
         inner = Scope(scope.tensors)

@@ -109,4 +109,11 @@ def _from_1(data: Any, tensors: Tensors) -> Any:
     return {"kind": kind, "settings": _setting(data["arguments"]), "fitted": fitted}
 
 
-MIGRATIONS: dict[int, Callable[[Any, Tensors], Any]] = {1: _from_1}
+def _from_2(data: Any, tensors: Tensors) -> Any:
+    """Each stage of boosting was one network."""
+    if isinstance(data, dict) and data.get("kind") == "boosted classifier":
+        data["fitted"]["stage_ends"] = list(range(1, len(tensors[data["fitted"]["predictor"]["votes"]]) + 1))
+    return data
+
+
+MIGRATIONS: dict[int, Callable[[Any, Tensors], Any]] = {1: _from_1, 2: _from_2}

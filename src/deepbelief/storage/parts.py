@@ -16,17 +16,20 @@ from deepbelief.columns.encoding import Encoding, Ramps, Scaling
 from deepbelief.columns.identifier import Identifier
 from deepbelief.columns.number import Amount, Flag, Number
 from deepbelief.columns.table import Columns
-from deepbelief.columns.targets import TargetScale
+from deepbelief.columns.targets import Skew, TargetScale
 from deepbelief.columns.text import Text
 from deepbelief.columns.unrecorded import Unrecorded
 from deepbelief.models.anomaly import AnomalyScale
 from deepbelief.models.belief_net import BeliefNet, Sketch
+from deepbelief.models.intervals import Intervals
 from deepbelief.models.layer import Layer
 from deepbelief.models.network import Network
-from deepbelief.models.predictor import Classes, Predictor
+from deepbelief.models.predictor import Classes, Labels, Predictor
+from deepbelief.models.trend import Trend
 from deepbelief.models.units import HIDDEN_UNITS, UNITS, VISIBLE_UNITS
 from deepbelief.storage.entries import (
     Array,
+    Defaulted,
     Entry,
     Many,
     Named,
@@ -194,21 +197,49 @@ def _check_predictor(predictor: Predictor) -> None:
     check_chain(*(weights.shape for weights in network.weights))
     ends = network.widths[0], network.widths[-1]
     require(predictor.linear is None or tuple(predictor.linear.widths) == ends, "has a linear part of another size")
+    if trend := predictor.trend:
+        require(
+            (len(trend.low), trend.rising.shape[1]) == ends and len(trend.rising) <= ends[0],
+            "has a trend of another size",
+        )
 
 
 NETWORK = _Network()
+_POSITIVE = Scalar(float, int, least=1e-30)
+_SKEW = Record(Skew, dict.fromkeys(("is_log", "origin", "top"), doubles("targets", as_numpy=True)))
 _TARGET_SCALE = Record(
     TargetScale,
-    dict.fromkeys(("shift", "spread", "longest_tail"), doubles("targets", as_numpy=True)),
+    {**dict.fromkeys(("shift", "spread", "longest_tail"), doubles("targets", as_numpy=True)), "skew": Optional(_SKEW)},
+    lambda scale: require(
+        scale.skew is None or len(scale.skew.top) == len(scale.shift), "has a skew for other targets"
+    ),
+)
+_TREND = Record(
+    Trend,
+    {
+        **dict.fromkeys(("low", "high"), singles("inputs")),
+        **dict.fromkeys(("falling", "rising"), singles("numbers", "outputs")),
+        "squash": Optional(_POSITIVE),
+    },
+)
+INTERVALS = Record(
+    Intervals, {"spread": NETWORK, "limits": singles("ends", "outputs"), "scores": singles("rows", "outputs")}
 )
 PREDICTOR = Record(
     Predictor,
     {
-        "output": OneOf({"classes": Record(Classes, {}), "targets": _TARGET_SCALE}),
+        "output": OneOf(
+            {
+                "classes": Record(Classes, {"temperature": Defaulted(_POSITIVE)}),
+                "labels": Record(Labels, {}),
+                "targets": _TARGET_SCALE,
+            }
+        ),
         "shared": NETWORK,
         "members": Optional(_Network("members")),
         "votes": Optional(doubles("members")),
         "linear": Optional(NETWORK),
+        "trend": Optional(_TREND),
     },
     _check_predictor,
 )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from deepbelief.estimators.autoencoder import DBNAutoencoder
-from deepbelief.estimators.boosted import BoostedDBNClassifier
+from deepbelief.estimators.boosted import BoostedDBNClassifier, BoostedDBNRegressor
 from deepbelief.estimators.classifier import DBNClassifier
 from deepbelief.estimators.dbn import DBN
 from deepbelief.estimators.rbm import RBM
@@ -11,7 +11,7 @@ from deepbelief.estimators.regressor import DBNRegressor
 from deepbelief.finetuning.recipe import Recipe
 from deepbelief.storage import parts
 from deepbelief.storage.consistency import check_model
-from deepbelief.storage.entries import Entry, Many, Named, Optional, Record, Scope, Tensors, require
+from deepbelief.storage.entries import Defaulted, Entry, Many, Named, Optional, Record, Scope, Tensors, require
 from deepbelief.storage.parts import COUNT, REAL, TEXT, TRUTH, doubles
 from deepbelief.storage.settings import Value, settings_of
 
@@ -21,6 +21,8 @@ _RECIPE: dict[str, Entry] = {
     **dict.fromkeys(("pretrain_epochs", "finetune_epochs", "batch_size"), COUNT),
     **dict.fromkeys(("learning_rate", "dropout", "input_dropout", "input_noise", "adversarial_radius"), REAL),
     "weight_decay": Optional(REAL),
+    **dict.fromkeys(("gate_rate", "gate_penalty", "ramp_gain", "unlabelled_weight"), Defaulted(REAL)),
+    "is_pretrained": Defaulted(TRUTH),
 }
 _SOURCE: dict[str, Entry] = {  # what `deepbelief train` knew of its data
     "target": Optional(TEXT),
@@ -30,26 +32,34 @@ _SOURCE: dict[str, Entry] = {  # what `deepbelief train` knew of its data
     "target_column": Optional(parts.COLUMN),
     "left_out": Optional(Many(TEXT, tuple)),
 }
-# What a fit adds last is optional, since a monitor can save a model before then.
+# What a fit adds last may be absent, since a monitor can save a model before then.
 _EVERY: dict[str, Entry] = {
     "encoding": parts.ENCODING,
-    "names": Optional(_VALUE),
-    "history": Optional(_VALUE),
-    "source": Optional(Record(dict, _SOURCE)),
+    "names": Defaulted(_VALUE),
+    "history": Defaulted(_VALUE),
+    "source": Defaulted(Record(dict, _SOURCE)),
 }
-_UNSUPERVISED = _EVERY | {"anomaly_scale": Optional(parts.ANOMALY_SCALE)}
-_GENERATIVE = _UNSUPERVISED | {"layers": Many(parts.LAYER), "sketch": Optional(parts.SKETCH)}
-_SUPERVISED = _EVERY | {"predictor": parts.PREDICTOR, "recipe": Optional(Record(Recipe, _RECIPE))}
+_UNSUPERVISED = _EVERY | {"anomaly_scale": Defaulted(parts.ANOMALY_SCALE)}
+_GENERATIVE = _UNSUPERVISED | {"layers": Many(parts.LAYER), "sketch": Defaulted(parts.SKETCH)}
+_SUPERVISED = _EVERY | {
+    "predictor": parts.PREDICTOR,
+    "recipe": Defaulted(Record(Recipe, _RECIPE)),
+    "oof_score": Defaulted(REAL),
+    "feature_importances": Defaulted(doubles("columns", as_numpy=True)),
+}
+_TARGETS: dict[str, Entry] = {"n_outputs": COUNT, "target_ndim": COUNT, "intervals": Defaulted(parts.INTERVALS)}
 _BOOSTING: dict[str, Entry] = {
-    "member_errors": Optional(doubles("members", as_numpy=True)),
-    "row_weights": Optional(doubles("members", "rows", as_numpy=True)),
+    "stage_ends": Many(COUNT),
+    "member_errors": Defaulted(doubles("members", as_numpy=True)),
+    "row_weights": Defaulted(doubles("members", "rows", as_numpy=True)),
 }
 _KINDS: dict[str, tuple[Any, dict[str, Entry]]] = {
     "rbm": (RBM, _GENERATIVE | {"batch_size": COUNT}),
-    "dbn": (DBN, _GENERATIVE | {"belief_net": Optional(parts.BELIEF_NET), "classes": Optional(_VALUE)}),
+    "dbn": (DBN, _GENERATIVE | {"belief_net": Optional(parts.BELIEF_NET), "classes": Defaulted(_VALUE)}),
     "autoencoder": (DBNAutoencoder, _UNSUPERVISED | {"network": parts.NETWORK}),
     "classifier": (DBNClassifier, _SUPERVISED | {"classes": _VALUE}),
-    "regressor": (DBNRegressor, _SUPERVISED | {"n_outputs": COUNT, "target_ndim": COUNT}),
+    "regressor": (DBNRegressor, _SUPERVISED | _TARGETS),
+    "boosted regressor": (BoostedDBNRegressor, _SUPERVISED | _TARGETS | _BOOSTING),
     "boosted classifier": (BoostedDBNClassifier, _SUPERVISED | {"classes": _VALUE} | _BOOSTING),
 }
 _ATTRIBUTES = {"names": "feature_names_in_", "member_errors": "estimator_errors_", "row_weights": "sample_weights_"}

@@ -15,12 +15,14 @@ from deepbelief.trainers import CD, CMAES, ES, GA, PCD, Evolution, Gradient, Tra
 
 @dataclass(frozen=True)
 class UnsavedCode:
-    """Stands where a setting was the user's own function or trainer. Everything but refitting works without it."""
+    """Stands where a setting was a function, a splitter or the user's own trainer. Only refitting needs it."""
 
     name: str
 
     def __call__(self, *arguments: Any) -> Any:
         raise ValueError(f"{self.name} is code, which a model file does not hold. Set it again before you refit.")
+
+    split = get_n_splits = __call__
 
 
 _OBJECTS: dict[str, Any] = {
@@ -81,7 +83,7 @@ class Value(Entry):
                 }
             case Trainer():
                 return self.write(Evolution(UnsavedCode(type(value).__name__)), tensors)
-            case _ if callable(value):
+            case _ if callable(value) or hasattr(value, "get_n_splits"):
                 return self.write(UnsavedCode(getattr(value, "__name__", type(value).__name__)), tensors)
         raise TypeError(f"A model file cannot hold {value!r}, a {type(value).__name__}.")
 

@@ -13,7 +13,10 @@ except ImportError:
 
 _TYPES = {torch.float32: TensorProto.FLOAT, torch.float64: TensorProto.DOUBLE}
 _ELEMENTWISE = {
-    **{name: name.capitalize() for name in ("abs", "asinh", "exp", "floor", "log", "relu", "sigmoid", "sign", "sin")},
+    **{
+        name: name.capitalize()
+        for name in ("abs", "asinh", "exp", "floor", "log", "relu", "sigmoid", "sign", "sin", "sinh")
+    },
     **{"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "truediv": "Div", "minimum": "Min", "matmul": "MatMul"},
 }
 _TESTS = {"lt": "Less", "gt": "Greater", "eq": "Equal", "isnan": "IsNaN"}
@@ -69,9 +72,6 @@ class Traced:
         if function is torch.nn.functional.linear:
             return first._node("Gemm", *rest, transB=1)
         return getattr(first, function.__name__)(*rest, **options or {})
-
-    def cpu(self) -> "Traced":
-        return self
 
     def to(self, dtype: torch.dtype) -> "Traced":
         return self if dtype == self.dtype else self.graph.add("Cast", [self], dtype, to=_TYPES[dtype])

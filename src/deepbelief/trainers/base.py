@@ -12,7 +12,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from deepbelief.engine.loop import Learner, Run
+from deepbelief.engine.loop import Learner, Run, check_not_worse
 from deepbelief.kernels.noise import Noise
 from deepbelief.kernels.products import product
 from deepbelief.kernels.state import Fixed
@@ -45,7 +45,16 @@ class LayerLearner(Learner):
     def __init__(self, task: Task) -> None:
         self.layer, self.probe, self.ranks = task.layer, task.probe, task.run.ranks
         self.n_weights, self.error_limit = self.layer.weights.numel(), math.inf
-        self.error_limit = 1e4 * (self._error() + self.layer.n_visible)
+        first_error = self._error()
+        self.error_limit = 1e4 * (first_error + self.layer.n_visible)
+        # The last term is for data that hardly varies, on which the noise of sampling alone exceeds the rest.
+        self.tolerable_error = max(
+            first_error, float(self.probe.var(0, correction=0).sum()), 0.01 * self.layer.n_visible
+        )
+
+    def check_result(self, where: str) -> None:
+        if getattr(self, "fitness", Fitness()) == Fitness():  # another objective need not lower this error
+            check_not_worse(self.tolerable_error, self._error(), where)
 
     def _error(self) -> float:
         error = float(self.layer.down(self.layer.up(self.probe)).sub_(self.probe).square_().sum(1).mean())
