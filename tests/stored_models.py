@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from deepbelief import (
+    DBM,
     DBN,
     RBM,
     BoostedDBNClassifier,
@@ -53,6 +54,8 @@ TUNED = SHORT | {"finetune_epochs": 5}
 MODELS = {
     "rbm": lambda: RBM(3, n_iter=2, trainer=ES(fitness=Fitness(corruption=0.1)), random_state=0).fit(X),
     "dbn": lambda: DBN(trainer=[PCD(), "cd"], updown_epochs=1, use_labels=True, **SHORT).fit(X, LABELS),
+    "unrolled": lambda: RBM(4, n_iter=2, unroll_steps=20, random_state=0).fit(X),
+    "dbm": lambda: DBM((5, 3, 2), pretrain_epochs=1, joint_epochs=1, random_state=0).fit(X),
     "autoencoder": lambda: DBNAutoencoder(trainer=Gradient(), **TUNED).fit(X),
     "classifier": lambda: DBNClassifier(class_weight={"up": 2.0}, **TUNED).fit(X, LABELS),
     "regressor": lambda: DBNRegressor(trainer=[CMAES(), GA()], **TUNED).fit(X, VALUES),

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from deepbelief.estimators.autoencoder import DBNAutoencoder
     from deepbelief.estimators.boosted import BoostedDBNClassifier, BoostedDBNRegressor
     from deepbelief.estimators.classifier import DBNClassifier
+    from deepbelief.estimators.dbm import DBM
     from deepbelief.estimators.dbn import DBN
     from deepbelief.estimators.rbm import RBM
     from deepbelief.estimators.regressor import DBNRegressor
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "DBM",
     "DBN",
     "RBM",
     "BoostedDBNClassifier",
@@ -32,6 +34,7 @@ __all__ = [
 # Imported on first use, so that `deepbelief --help` does not wait for PyTorch.
 _MODULES = {
     "RBM": "estimators.rbm",
+    "DBM": "estimators.dbm",
     "DBN": "estimators.dbn",
     "DBNClassifier": "estimators.classifier",
     "DBNRegressor": "estimators.regressor",

@@ -38,7 +38,8 @@ def test_dates_give_their_cycles_and_come_back_as_they_were(form):
     model = RBM(8, n_iter=2, random_state=0).fit(table)
     column, values = model.columns_[0], model.parsed_inputs(table)
     assert f"({cycles})" in column.describe()
-    decoded = column.nearest(model.encoding_.decode(model.scaled_inputs(table))[:, 0])
+    plain = model.encoding_.plain
+    decoded = column.nearest(plain.decode(plain.encode(values))[:, 0])
     assert list(column.cells(decoded, cells)) == list(cells)
 
     gappy = table.assign(date=cells.mask(cells.index == 4))

@@ -160,7 +160,7 @@ def test_a_migrated_model_can_be_saved_and_refitted(name, tmp_path):
     old = load(STORED / "v1" / f"{name}.safetensors")
     save(old, tmp_path / "m")
     np.testing.assert_array_equal(outputs(load(tmp_path / "m")), outputs(old))
-    assert repr(old.trainer) == repr(MODELS[name]().trainer)
+    assert repr(old.trainer) == repr(MODELS[name]().trainer).replace("'auto'", "'cd'")
     assert outputs(old.fit(table_and_targets()[0], VALUES if name == "regressor" else LABELS)).shape[0] == 12
 
 
@@ -187,9 +187,10 @@ def write(path, data, tensors, version=FORMAT_VERSION):
 def test_a_tensor_of_another_shape_or_type_or_not_finite_is_refused_on_load(version, name, tmp_path):
     data, tensors = contents(STORED / f"v{version}" / f"{name}.safetensors")
     spoilers = lambda t: t.unsqueeze(0), lambda t: torch.cat([t, t], -1), torch.Tensor.half, lambda t: t * torch.nan
+    scores = data["fitted"].get("anomaly_scale", {}).get("scores")  # of any number of rows
     for key, tensor in tensors.items():
         if tensor.is_floating_point() and tensor.numel() and tensor.shape != (2, 150):  # any rows may have weights
-            for spoil in spoilers:
+            for spoil in spoilers[::3] if key == scores else spoilers:
                 write(tmp_path / "m", data, tensors | {key: spoil(tensor)}, version)
                 with pytest.raises(ValueError, match="is damaged"):
                     load(tmp_path / "m")

@@ -12,7 +12,7 @@ from deepbelief import __version__
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 Task = StrEnum("Task", "auto classification regression")
-Kind = StrEnum("Kind", "auto rbm dbn autoencoder")
+Kind = StrEnum("Kind", "auto rbm dbn dbm autoencoder")
 Preset = StrEnum("Preset", "fast balanced best")
 Sharing = StrEnum("Sharing", "frozen warm none")
 Solver = StrEnum("Solver", "adamw cg")
@@ -64,7 +64,9 @@ def train(
     target: Target = None,
     task: Annotated[Task, Option(help="What the target is.")] = Task.auto,
     model: Annotated[Kind, Option(help="An unsupervised model. auto is one only if there are no labels.")] = Kind.auto,
-    trainer: Annotated[str, Option(help="cd, pcd, cmaes, ga, es or gradient; or one a layer, with commas.")] = "cd",
+    trainer: Annotated[
+        str, Option(help="auto, cd, pcd, cmaes, ga, es or gradient; or one a layer, with commas.")
+    ] = "auto",
     layers: Layers = None,
     preset: Annotated[Preset | None, Option(help="How much time to spend. [default: balanced]")] = None,
     pretrain_epochs: PretrainEpochs = None,
@@ -182,6 +184,13 @@ def score(
     data: Data,
     output: TableOut = None,
     likelihood: Annotated[bool, Option("--likelihood", help="Add the log-likelihood, which takes longer.")] = False,
+    shares: Annotated[bool, Option("--shares", help="Add each column's share of the anomaly score.")] = False,
+    false_alarms: Annotated[
+        float | None, Option(metavar="RATE", help="Flag the rows that score above all but this share of normal rows.")
+    ] = None,
+    normal: Annotated[
+        str | None, Option(metavar="DATA", help="Those normal rows. [default: the training rows]")
+    ] = None,
     decimal: Decimal = None,
     encoding: Encoding = UTF8,
     device: Device = "cpu",
@@ -189,7 +198,9 @@ def score(
     """Write each row's anomaly score and reconstruction error."""
     from deepbelief.cli import applying
 
-    applying.score(applying.Job(model, data, output, decimal, encoding, device), likelihood)
+    applying.score(
+        applying.Job(model, data, output, decimal, encoding, device), likelihood, shares, false_alarms, normal
+    )
 
 
 @app.command()
@@ -197,6 +208,10 @@ def impute(
     model: Model,
     data: Data,
     output: TableOut = None,
+    draws: Annotated[
+        int | None, Option(min=1, max=1000, help="Write this many copies, each with its own draw of the missing cells.")
+    ] = None,
+    seed: Seed = 0,
     decimal: Decimal = None,
     encoding: Encoding = UTF8,
     device: Device = "cpu",
@@ -204,7 +219,7 @@ def impute(
     """Fill the missing cells of a table, and leave the others as they are."""
     from deepbelief.cli import applying
 
-    applying.impute(applying.Job(model, data, output, decimal, encoding, device))
+    applying.impute(applying.Job(model, data, output, decimal, encoding, device), draws, seed)
 
 
 @app.command()
@@ -215,14 +230,17 @@ def sample(
     ] = None,
     count: Annotated[int, Option("--count", "-n", min=1, max=1_000_000, help="How many samples.")] = 100,
     label: Annotated[str | None, Option(help="Their class, for a DBN trained with --set use_labels=true.")] = None,
+    given: Annotated[
+        list[str] | None, Option(metavar="COLUMN=VALUE", help="Draw the other columns given this one.")
+    ] = None,
     steps: Annotated[int, Option(min=1, help="Gibbs steps.")] = 300,
     seed: Seed = 0,
     device: Device = "cpu",
 ) -> None:
-    """Draw rows from an RBM or a DBN."""
+    """Draw rows from an RBM, a DBN or a DBM."""
     from deepbelief.cli import applying
 
-    applying.sample(model, output, count, label, steps, seed, device)
+    applying.sample(model, output, count, label, given or [], steps, seed, device)
 
 
 @app.command()

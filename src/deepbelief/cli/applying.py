@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,9 @@ class Job:
         """The model, which must have this method, and the data read as its training data was."""
         check_output(self.output, self.model, self.data, suffixes=TABLE_SUFFIXES)
         model = _load_with(self.model, method, self.device)
+        return model, self.read(model, target, with_target)
+
+    def read(self, model: Any, target: str | None = None, with_target: bool = False) -> Dataset:
         source, names = getattr(model, "source_", {}), getattr(model, "feature_names_in_", None)
         options = ReadOptions(
             target=target or source.get("target"),
@@ -51,13 +54,15 @@ class Job:
             data = data.shrunk(shape[0])
         if names is not None and data.table is None:
             warnings.filterwarnings("ignore", "X does not have valid feature names")
-        return model, data
+        return data
 
 
 def _load_with(path: Path, method: str, device: str) -> Any:
     model = load(path, device)
     if not hasattr(model, method):
-        wanted = "a model trained with a target" if method == "predict" else "a model trained with --model rbm or dbn"
+        wanted = (
+            "a model trained with a target" if method == "predict" else "a model trained with --model rbm, dbn or dbm"
+        )
         raise ValueError(f"{path} holds a {type(model).__name__}, and this command needs {wanted}.")
     return model
 
@@ -102,35 +107,69 @@ def transform(job: Job) -> None:
     write_table(pd.DataFrame(model.transform(data.X).astype(np.float32)).add_prefix("code_"), job.output)
 
 
-def score(job: Job, likelihood: bool) -> None:
+def score(job: Job, likelihood: bool, shares: bool, false_alarms: float | None, normal: str | None) -> None:
+    if normal is not None and false_alarms is None:
+        raise ValueError("--normal needs --false-alarms.")
     model, data = job.open("log_likelihood" if likelihood else "anomaly_score")
     methods = ["anomaly_score", "reconstruction_error"] + ["log_likelihood"] * likelihood
-    write_table(pd.DataFrame({name: getattr(model, name)(data.X) for name in methods}), job.output)
+    columns = {name: getattr(model, name)(data.X) for name in methods}
+    names = np.asarray(getattr(model, "feature_names_in_", range(model.n_features_in_)))
+    parts = model.anomaly_shares(data.X) if shares or false_alarms is not None else np.zeros(0)
+    if false_alarms is not None:
+        reference = normal and replace(job, data=normal).read(model).X
+        columns |= {
+            "is_anomaly": model.flag_anomalies(data.X, false_alarms, reference),
+            "main_column": names[parts.argmax(1)],
+        }
+    if shares:
+        columns |= {f"share_{name}": own for name, own in zip(names, parts.T, strict=True)}
+    write_table(pd.DataFrame(columns), job.output)
 
 
-def impute(job: Job) -> None:
+def impute(job: Job, n_draws: int | None, seed: int) -> None:
     model, data = job.open("impute")
+    if n_draws is None:
+        return write_table(_filled_table(job, model, data, model.impute(data.X)), job.output)
+    tables = [
+        _filled_table(job, model, data, filled) for filled in model.impute(data.X, n_draws=n_draws, random_state=seed)
+    ]
+    stacked = pd.concat(tables, ignore_index=True)
+    stacked.insert(0, "draw", np.repeat(np.arange(1, n_draws + 1), len(data)), allow_duplicates=True)
+    write_table(stacked, job.output)
+
+
+def _filled_table(job: Job, model: Any, data: Dataset, filled: Any) -> pd.DataFrame:
     if data.table is None:
-        return write_table(pd.DataFrame(model.impute(data.X)), job.output)
-    filled, table, is_missing = model.impute(data.X), data.table.copy(), model.missing_cells(data.X)
+        return pd.DataFrame(filled)
+    table, is_missing = data.table.copy(), model.missing_cells(data.X)
     cells = model.columns_.fill(table.reindex(columns=filled.names), filled.values, is_missing)
     keeps_types = job.output is not None and job.output.suffix.lower() in TYPED_SUFFIXES
     for name, column, start in zip(filled.names, model.columns_.kinds, model.columns_.starts, strict=False):
         if column.is_used:  # numbers that came as text go into a typed format as numbers
             is_number = keeps_types and isinstance(column, Number) and column.is_numeric and is_text(table[name])
             table[name] = filled.values[:, start] if is_number else cells[name]
-    write_table(table, job.output)
+    return table
 
 
-def sample(path: Path, output: Path | None, count: int, label: str | None, steps: int, seed: int, device: str) -> None:
+def _given(assignments: list[str], has_names: bool) -> dict[Any, str]:
+    pairs = [assignment.partition("=") for assignment in assignments]
+    if unclear := [name for name, equals, _ in pairs if not equals]:
+        raise ValueError(f"--given takes COLUMN=VALUE, not {unclear[0]!r}.")
+    return {name if has_names or not name.isdecimal() else int(name): value for name, _, value in pairs}
+
+
+def sample(
+    path: Path, output: Path | None, count: int, label: str | None, given: list[str], steps: int, seed: int, device: str
+) -> None:
     check_output(output, path, suffixes=TABLE_SUFFIXES + PICTURE_SUFFIXES)
-    model, options = _load_with(path, "sample", device), {}
+    model = _load_with(path, "sample", device)
+    options: dict[str, Any] = {"given": _given(given, hasattr(model, "feature_names_in_"))}
     if label is not None:
         if not hasattr(model, "classes_"):
             raise ValueError("--label needs a DBN trained with --model dbn --set use_labels=true.")
         options["y"] = match_labels(np.array([label], dtype=object), model.classes_)[0]
     is_picture = output is not None and output.suffix.lower() in PICTURE_SUFFIXES
-    rows = model.sample(count, steps, as_means=is_picture, random_state=seed, **options)
+    rows = model.sample(count, steps, as_means=is_picture and not given, random_state=seed, **options)
     if output is None or not is_picture:
         table = pd.DataFrame(rows, columns=getattr(model, "feature_names_in_", None))
         return write_table(table, output)

@@ -18,6 +18,7 @@ import torch.distributed as dist
 from sklearn.base import clone
 
 from deepbelief import (
+    DBM,
     DBN,
     RBM,
     BoostedDBNClassifier,
@@ -66,7 +67,9 @@ def estimator_settings(trainer: str, layers: str | None, assignments: list[str],
     settings = {
         name: str(value) if isinstance(value, Enum) else value for name, value in options.items() if value is not None
     }
-    names = [type(as_trainer(name.strip())).__name__.lower() for name in trainer.split(",")]
+    names = [name.strip().lower() for name in trainer.split(",")]
+    for name in names:
+        as_trainer(name)
     settings["trainer"] = names[0] if len(names) == 1 else names
     if layers is not None:
         settings["hidden_layer_sizes"] = parse_layers(layers)
@@ -93,6 +96,10 @@ def _estimator(kind: str, data: Dataset, settings: dict[str, Any]) -> Any:
         model: Any = RBM()
     elif kind == "autoencoder":
         model = DBNAutoencoder()
+    elif kind == "dbm":
+        if "finetune_epochs" in settings:
+            settings["joint_epochs"] = settings.pop("finetune_epochs")
+        model = DBM()
     elif kind == "dbn" or data.y is None:
         if "finetune_epochs" in settings:
             settings["updown_epochs"] = settings.pop("finetune_epochs")

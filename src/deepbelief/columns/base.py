@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,16 @@ class DecimalHint:
 
 
 NO_HINT = DecimalHint()
+
+
+class Part(NamedTuple):
+    """One softmax unit, for the next `n_inputs` of a column's own inputs."""
+
+    n_inputs: int
+    n_levels: int
+    levels: np.ndarray  # of some rows, and -1 for a missing cell
+    states: np.ndarray | None = None  # levels x inputs; None is the mean inputs of each level's rows
+    ends_with_rest: bool = False  # the last level stands for many cells, and so for none that can be written
 
 
 @dataclass(frozen=True)
@@ -68,6 +78,14 @@ class Column(ABC):
     def decode(self, measure: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         """The likeliest values, from the unscaled measure (NaN if it has none) and its own inputs."""
         return measure
+
+    def parts(self, values: np.ndarray) -> list[Part]:
+        """The units that model its own inputs, from rows x `n_values`."""
+        return []
+
+    def drawn(self, measure: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """As `decode`, for a measure and states that were drawn from a model."""
+        return self.decode(measure, states)
 
     def nearest(self, values: np.ndarray) -> np.ndarray:
         """The closest values that a cell could really hold."""

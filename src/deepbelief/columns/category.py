@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from deepbelief.columns.base import NO_HINT, Column, DecimalHint
+from deepbelief.columns.base import NO_HINT, Column, DecimalHint, Part
 from deepbelief.columns.cells import factorize, is_text
 from deepbelief.columns.words import Vocabulary
 
@@ -53,6 +53,11 @@ class Category(Column):
 
     def decode(self, measure: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         return inputs.argmax(1).astype(float) if self.levels else np.full(len(inputs), -1.0)
+
+    def parts(self, values: np.ndarray) -> list[Part]:
+        size = len(self.levels)
+        levels = np.nan_to_num(values[:, 0] % (size + 1), nan=-1).astype(int)
+        return [Part(size, size + 1, levels, np.eye(size + 1, size), ends_with_rest=True)]
 
     def cells(self, values: np.ndarray, like: pd.Series | None = None) -> pd.Series:
         levels = [str(level) if like is not None and is_text(like) else level for level in self.levels]

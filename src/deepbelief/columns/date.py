@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from deepbelief.columns.base import NO_HINT, Column, DecimalHint
+from deepbelief.columns.base import NO_HINT, Column, DecimalHint, Part
 from deepbelief.columns.calendar import (
     MICROSECONDS,
     Moments,
@@ -25,6 +25,7 @@ from deepbelief.columns.calendar import (
 from deepbelief.columns.cells import Distinct, is_text
 
 _YEAR = 365.2425
+_SEASONS = 24  # the levels of a year's cycle
 _OPEN_END = 2_932_896.0  # 9999-12-31
 STEPS = {"quarter": None, "month": None, "day": 1, "hour": 24, "minute": 1440, "second": 86_400}  # how many a day
 _DATE_NAME = re.compile(r"(?i)(?<![a-z])(date|datetime|timestamp|day|when|datum|fecha)(?![a-z])|(date|_at)$|日期")
@@ -100,6 +101,41 @@ class Date(Column):
             days = np.floor(days)
         days = days.clip(-self.largest + 1, self.largest - 1)
         return np.where(inputs[:, -1] > 0.5, _OPEN_END, days) if self.has_open_ends else days
+
+    def parts(self, values: np.ndarray) -> list[Part]:
+        """Each cycle has one more level, for an open end."""
+        is_missing, is_date = np.isnan(values[:, 0]), abs(values[:, 0]) < self.largest
+        days = np.where(is_date, values[:, 0], 0)
+        cycles = (
+            (2 * self.hour_waves, 24, days * 24 + 1e-6),
+            (2 * self.season_waves, _SEASONS, days / _YEAR * _SEASONS),
+            (7 * self.has_weekday, 7, days + 3),
+            (int(self.has_open_ends), 1, days),
+        )
+        return [
+            Part(
+                n_inputs,
+                size + 1,
+                np.where(is_missing, -1, np.where(is_date, np.floor(place) % size, size).astype(int)),
+            )
+            for n_inputs, size, place in cycles
+            if n_inputs
+        ]
+
+    def drawn(self, measure: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """The measure moves to the nearest day of the season that was drawn, and keeps its place within an hour."""
+        days, first = measure, 2 * self.hour_waves
+        if self.season_waves:
+            phase = np.arctan2(states[:, first] - 0.5, states[:, first + 1] - 0.5) / math.tau
+            turns = np.floor(phase * _SEASONS) - np.floor(measure / _YEAR * _SEASONS)
+            days = measure + np.round(((turns / _SEASONS + 0.5) % 1 - 0.5) * _YEAR)
+        days = self.decode(days, states)
+        is_finer = self.hour_waves and self.step in ("minute", "second")
+        return (
+            np.where(days < self.largest, np.floor(days * 24 + 1e-3) + measure * 24 % 1, days * 24) / 24
+            if is_finer
+            else days
+        )
 
     def nearest(self, values: np.ndarray) -> np.ndarray:
         if per_day := STEPS[self.step]:

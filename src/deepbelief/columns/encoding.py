@@ -1,5 +1,6 @@
 """From a matrix of values to a network's inputs, and back."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,10 +10,12 @@ from torch import Tensor
 
 from deepbelief.columns.base import Column
 from deepbelief.columns.table import Columns
-from deepbelief.engine.rows import Matrix, Rows, dense_block
+from deepbelief.engine.rows import Matrix, Rows, dense_block, fixed_sample
+from deepbelief.models.relations import MOST_INPUTS, Relations
 from deepbelief.models.units import VisibleUnits
 
 SQUASH = 3.0
+WILD = 1e6  # no input is larger, so that no sum of squares overflows
 _LARGEST_VALUE = 1e100
 
 
@@ -101,9 +104,18 @@ class Encoding:
         return Measures(self.columns)
 
     @cached_property
+    def _number_owners(self) -> Tensor:
+        """The number behind each of the first inputs."""
+        return torch.arange(len(self.measures))
+
+    @property
+    def _n_number_inputs(self) -> int:
+        return len(self._number_owners)
+
+    @cached_property
     def _own_inputs(self) -> list[tuple[Column, int, slice]]:
         """Each column that has any, with its first place among the values and its places among the inputs."""
-        found, start = [], len(self.measures)
+        found, start = [], self._n_number_inputs
         for column, place in zip(self.columns.kinds, self.columns.starts.tolist(), strict=False):
             if column.n_inputs:
                 found.append((column, place, slice(start, start := start + column.n_inputs)))
@@ -142,7 +154,8 @@ class Encoding:
     def encode(self, block: np.ndarray) -> Tensor:
         values = as_tensor(block)
         numbers = self.measures(values)
-        is_complete = block.dtype.kind != "f" or abs(numbers.sum().item()) < _LARGEST_VALUE
+        limit = _LARGEST_VALUE if self.scaling.limits else WILD
+        is_complete = not numbers.numel() or all(abs(end.item()) < limit for end in numbers.aminmax())
         if not is_complete:
             check_magnitude(numbers.double().numpy())
         return self.inputs(values, numbers, is_complete)
@@ -150,6 +163,7 @@ class Encoding:
     def inputs(self, values: Tensor, numbers: Tensor, is_complete: bool = False) -> Tensor:
         """`numbers` are the values' measures. ONNX export traces this, so it must not branch on values."""
         filled = numbers if is_complete else torch.where(numbers.isnan(), self.scaling.fill.to(numbers.dtype), numbers)
+        filled = filled if is_complete or self.scaling.limits else filled.clamp(-WILD, WILD)
         parts = [self.scaling.scale(filled)] if len(self.measures) else []
         parts += [column.encode(values.narrow(1, place, column.n_values)) for column, place, _ in self._own_inputs]
         if self.flagged.shape[0]:
@@ -160,12 +174,71 @@ class Encoding:
 
     def missing(self, block: np.ndarray) -> Tensor:
         """Which inputs stand for a missing cell."""
-        return torch.from_numpy(np.isnan(block)[:, self._places])
+        is_missing = torch.from_numpy(np.isnan(block)[:, self._places])
+        if self.measures.largest is not None:  # a placeholder says nothing about the measure
+            is_missing[:, : self._n_number_inputs] = self.measures(as_tensor(block)).isnan()[:, self._number_owners]
+        return is_missing
+
+    def numbers(self, inputs: Tensor) -> Tensor:
+        """The measured columns in the user's units, from inputs on the CPU."""
+        return self.scaling.unscale(inputs[:, : len(self.measures)])
+
+    @property
+    def plain(self) -> "Encoding":
+        """The encoding with one input for each number."""
+        return self
+
+    @property
+    def linear_scaling(self) -> Scaling | None:
+        """The scaling, if it changes X, is linear and is all that is done to it."""
+        is_all = self.measures.are_all and self.width == len(self.measures) and not self.scaling.squash
+        return self.scaling if is_all and self.scaling.limits else None
+
+    def relations(self, matrix: Matrix, members: np.ndarray) -> Relations | None:
+        """Of a sample of these rows. Binary units have none, and nor do more inputs than they can take."""
+        if self.width > MOST_INPUTS or not self.visible_units.have_density:
+            return None
+        block = dense_block(matrix, members[fixed_sample(len(members), max(2**20 // self.width, 4000))])
+        return Relations.of(self.encode(block), self.missing(block).float(), len(self.measures))
+
+    def as_plain(self, inputs: Tensor) -> Tensor:
+        return inputs
+
+    @property
+    def drawable_units(self) -> VisibleUnits:
+        """The units with which to draw rows for the user."""
+        return self.visible_units
+
+    def drawn(self, states: Tensor, rng: np.random.Generator) -> np.ndarray:
+        """Values for states that were drawn from a model."""
+        return self.decode(states)
+
+    def states(self, block: np.ndarray) -> Tensor:
+        """The inputs whose likelihood is that of these rows."""
+        return self.encode(block)
+
+    def log_base(self, block: np.ndarray) -> np.ndarray:
+        """What turns the log-likelihood of a row's states into that of its cells in the user's units, by column."""
+        logs = np.zeros((len(block), len(self.columns)))
+        if self.visible_units.have_density:
+            factors, is_known = self.scaling.factor.numpy(), ~np.isnan(self.measures.of_block(block))
+            logs[:, self.owners[: len(factors)]] = is_known * np.log(np.where(factors > 0, factors, 1))
+        return logs
+
+    def watched(self, block: np.ndarray) -> Tensor:
+        """The inputs, in which a change in a column that never varied is far out, though the model ignores it."""
+        inputs, is_constant = self.encode(block), self.scaling.factor == 0
+        if is_constant.any():
+            kinds = (self.columns[position] for position in self.owners[: len(is_constant)])
+            is_constant &= torch.tensor([getattr(column, "magnitude", 0) is not None for column in kinds])
+            has_moved = (self.measures(as_tensor(block)) - self.scaling.shift).abs() > 1e-6 * self.scaling.shift.abs()
+            inputs[:, : len(is_constant)].masked_fill_(has_moved & is_constant, math.sqrt(WILD))
+        return inputs
 
     def decode(self, inputs: Tensor) -> np.ndarray:
         """The likeliest values. Those of a column that is left out are NaN."""
         inputs = inputs.cpu()
-        numbers = self.scaling.unscale(inputs[:, : len(self.measures)]).numpy()
+        numbers = self.numbers(inputs).numpy()
         if self.measures.are_all and not self._own_inputs:
             return numbers
         values = np.full((len(inputs), self.columns.starts[-1]), np.nan)
@@ -176,10 +249,10 @@ class Encoding:
 
     def squared_error(self, block: np.ndarray, inputs: Tensor, reconstruction: Tensor) -> Tensor:
         """Each row's squared error over its known cells. Numbers count in the user's units, other inputs as such."""
-        numbers = self.scaling.unscale(reconstruction[:, : len(self.measures)].cpu())
-        errors = (numbers - self.measures(as_tensor(block)).to(numbers.dtype)).square_().nansum(1).double()
+        numbers = self.numbers(reconstruction.cpu())
+        errors = (numbers - self.measures(as_tensor(block)).double()).square_().nansum(1)
         if self._own_inputs:
-            own = slice(len(self.measures), self._own_inputs[-1][2].stop)
+            own = slice(self._n_number_inputs, self._own_inputs[-1][2].stop)
             differences = (reconstruction - inputs)[:, own].cpu().masked_fill_(self.missing(block)[:, own], 0)
             errors += differences.square_().sum(1)
         return errors

@@ -3,40 +3,54 @@
 import numpy as np
 import torch
 
-from deepbelief.columns.encoding import Encoding, Measures, Ramps, Scaling, check_magnitude
+from deepbelief.columns.encoding import WILD, Encoding, Measures, Ramps, Scaling, check_magnitude
+from deepbelief.columns.levels import LevelEncoding
 from deepbelief.columns.table import Columns
 from deepbelief.engine.rows import Matrix, dense_block, fixed_sample
-from deepbelief.models.units import BERNOULLI, GAUSSIAN, VisibleUnits
+from deepbelief.models.mixed import Mixed
+from deepbelief.models.units import BERNOULLI, GAUSSIAN, VISIBLE_UNITS
 
 _SAMPLE_CELLS = 2**21
+MOST_MIXED_NUMBERS = 300  # a mixed unit costs about ten Gaussian ones
 _MOST_RAMPS = 384  # they are most of the first layer's work
 
 
 def learn_encoding(
-    matrix: Matrix, columns: Columns, units: VisibleUnits | None, supervised: bool, streams: bool = False
+    matrix: Matrix, columns: Columns, units: str, supervised: bool, streams: bool = False, keeps_numbers: bool = False
 ) -> Encoding:
-    """Map intensities to [0, 1] for Bernoulli units, and standardise everything else for Gaussian ones.
+    """Map intensities to [0, 1] for Bernoulli units, and standardise everything else for Gaussian or mixed ones.
 
     A `supervised` model owes no reconstruction, so it also gets robust scaling, flags and ramps. If the model
-    `streams`, later chunks may vary where these rows do not. `units` of None are chosen.
+    `streams`, later chunks may vary where these rows do not. Then, or if it `keeps_numbers` at their full precision,
+    "auto" `units` are mixed only for a table with more than numbers.
     """
-    measures, wants_binary = Measures(columns), units is not None and units.is_binary
-    may_keep_values = wants_binary or not supervised
-    needs_no_scale = may_keep_values and measures.are_all and matrix.min() >= 0 and matrix.max() <= 1  # nor has gaps
-    measured = matrix[fixed_sample(matrix.shape[0], 1000)] if needs_no_scale else matrix
-    low, high, mean, std, has_gaps = _column_statistics(measured, measures)
+    measures, wants_binary = Measures(columns), units == BERNOULLI.name
+    are_shares = (wants_binary or not supervised) and measures.are_all and matrix.min() >= 0 and matrix.max() <= 1
+    # Those have no gaps, and a sample tells whether they can be used as they are.
+    if are_shares and (wants_binary or (units == "auto" and _look_binary(matrix[fixed_sample(matrix.shape[0], 1000)]))):
+        return _untouched(columns, np.asarray(matrix[fixed_sample(matrix.shape[0], 1000)].mean(0)).ravel())
+    low, high, mean, std, has_gaps = _column_statistics(matrix, measures)
     if np.isnan(low).all() and not any(column.n_inputs for column in columns.alike):
         raise ValueError("Input X contains NaN in every cell.")
     low, high, mean, std = np.nan_to_num([low, high, mean, std])
     sample_rows = fixed_sample(matrix.shape[0], int(np.clip(_SAMPLE_CELLS // matrix.shape[1], 200, 10_000)))
-    keeps_values = may_keep_values and bool((low >= 0).all() and (high <= 1).all())
-    sample = measures.of_block(dense_block(matrix, sample_rows[: 0 if keeps_values else None])).astype(np.float64)
+    block = dense_block(matrix, sample_rows)
+    sample = measures.of_block(block).astype(np.float64)
     sample = np.where(np.isnan(sample), mean, sample)
 
-    is_intensity = _is_intensity(sample, low, high)
-    units = units or (BERNOULLI if keeps_values or is_intensity else GAUSSIAN)
+    is_intensity, are_shares = _is_intensity(sample, low, high), bool((low >= 0).all() and (high <= 1).all())
+    has_parts = any(column.n_inputs for column in columns.alike)
+    if units == "auto" and not supervised:
+        is_intensity = (is_intensity and _share_a_range(high)) or (are_shares and _look_binary(sample))
+        is_wanted = has_parts or not (is_intensity or streams or keeps_numbers)
+        units = Mixed.name if is_wanted and len(measures) <= MOST_MIXED_NUMBERS else units
+        is_intensity = is_intensity or (len(measures) > MOST_MIXED_NUMBERS and _is_intensity(sample, low, high))
+    if units == "auto":
+        units = BERNOULLI.name if is_intensity else GAUSSIAN.name
+    is_intensity &= units != Mixed.name
+    keeps_values = are_shares and (wants_binary or (is_intensity and not supervised and high.max(initial=0) > 0.5))
 
-    limits: tuple[float, float] | None = (-1e6, 1e6)
+    limits: tuple[float, float] | None = (-WILD, WILD)
     varies, squash = high > low, False
     if keeps_values:
         shift, spread, limits = np.zeros_like(low), np.ones_like(low), None
@@ -57,7 +71,29 @@ def learn_encoding(
     others = [start for column, start in zip(columns.kinds, columns.starts, strict=False) if column.n_inputs]
     is_gappy = bool(has_gaps.any() or any(np.isnan(matrix[:, place]).any() for place in others))
     flagged = torch.from_numpy(np.flatnonzero(has_gaps & supervised))
-    return Encoding(columns, units, scaling, is_gappy, flagged, _ramps(scaling, sample, matrix.shape[0] * squash))
+    ramps = _ramps(scaling, sample, matrix.shape[0] * squash)
+    plain = Encoding(columns, VISIBLE_UNITS.get(units, GAUSSIAN), scaling, is_gappy, flagged, ramps)
+    return LevelEncoding.of(plain, block, is_straight=are_shares and measures.are_all) if units == Mixed.name else plain
+
+
+def _untouched(columns: Columns, means: np.ndarray) -> Encoding:
+    fill = torch.from_numpy(means.astype(np.float64))
+    scaling = Scaling(torch.zeros_like(fill), torch.ones_like(fill), fill, None, False)
+    return Encoding(
+        columns, BERNOULLI, scaling, False, torch.zeros(0, dtype=torch.int64), _ramps(scaling, means[None], 0)
+    )
+
+
+def _look_binary(shares: Matrix) -> bool:
+    """Whether values in [0, 1] lie nearer to the ends than uniform ones do, which have a third of 0/1's variance."""
+    shares = dense_block(shares, slice(max(_SAMPLE_CELLS // shares.shape[1], 50))).astype(np.float32)
+    means = shares.mean(0)
+    return bool(shares.var(0).sum() >= 0.4 * (means * (1 - means)).sum() and shares.max(initial=0) > 0.5)
+
+
+def _share_a_range(high: np.ndarray) -> bool:
+    """As pixels do, and a table's counts do not."""
+    return not high.any() or bool(np.median(high[high > 0]) >= high.max() / 2)
 
 
 def _column_statistics(matrix: Matrix, measures: Measures) -> tuple[np.ndarray, ...]:

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.feature_extraction.text import HashingVectorizer
 from torch import Tensor
 
-from deepbelief.columns.base import NO_HINT, Column, DecimalHint
+from deepbelief.columns.base import NO_HINT, Column, DecimalHint, Part
 from deepbelief.columns.category import FEW_LEVELS
 from deepbelief.columns.cells import BLANKS, factorize
 
@@ -45,6 +45,9 @@ class Text(Column):
 
     def encode(self, values: Tensor) -> Tensor:
         return values.float()
+
+    def parts(self, values: np.ndarray) -> list[Part]:
+        return [Part(1, 2, (bucket > 0).astype(int)) for bucket in values.T]
 
     def cells(self, values: np.ndarray, like: pd.Series | None = None) -> pd.Series:
         return pd.Series([None] * len(values))

@@ -1,7 +1,7 @@
 """Data as a source of float32 rows, made on demand, so that no stage needs the whole of it in memory."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -101,3 +101,20 @@ def fixed_sample(n_rows: int, at_most: int) -> np.ndarray:
 def dense_block(matrix: Matrix, index: Index) -> np.ndarray:
     block = matrix[index]
     return block.toarray() if scipy.sparse.issparse(block) else np.asarray(block)
+
+
+class Cells(NamedTuple):
+    """The known cells, row by row."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, matrix: Matrix) -> "Cells":
+        parts, step = [], max(2**22 // matrix.shape[1], 1)
+        for start in range(0, matrix.shape[0], step):
+            block = dense_block(matrix, slice(start, start + step))
+            rows, columns = np.nonzero(block == block)
+            parts.append((rows + start, columns, block[rows, columns].astype(np.float64)))
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))

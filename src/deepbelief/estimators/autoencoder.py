@@ -58,6 +58,7 @@ class DBNAutoencoder(Unsupervised):
     learning_rate: float = 0.008
     weight_decay: float = 0.1
 
+    _keeps_numbers = True
     _parameter_constraints = Unsupervised._parameter_constraints | {
         "hidden_layer_sizes": ["array-like", Integral],
         "pretrain_epochs": [COUNT_OR_ZERO, AUTO],
@@ -78,10 +79,10 @@ class DBNAutoencoder(Unsupervised):
         network, depth = self.network_.to(self._device()), len(self.network_) // 2
         return network[:depth], network[depth:]
 
-    def fit(self, X: Any, y: Any = None, monitor: Monitor | None = None) -> Self:
+    def fit(self, X: Any, y: Any = None, monitor: Monitor | None = None, sample_weight: Any = None) -> Self:
         """Train. `monitor("finetune", self)` runs after each fine-tuning epoch, and its dict joins `history_`."""
         with self._fitting():
-            matrix = self._read(X, reset=True)
+            matrix = self._weighted(self._read(X, reset=True), sample_weight)[0]
             run = self._start_run(matrix)
             self._learn_encoding(matrix)
             rows = self.encoding_.rows(matrix, run.device).cached()
@@ -110,5 +111,5 @@ class DBNAutoencoder(Unsupervised):
             )
             check_not_worse(max(*errors, 0.01), (self.network_(probe) - probe).square().mean().item(), "fine-tuning")
             self.network_ = self.network_.to("cpu")
-            self._learn_anomaly_scale(rows)
+            self._learn_anomaly_scale(matrix)
         return self

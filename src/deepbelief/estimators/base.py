@@ -43,9 +43,11 @@ class Estimator(BaseEstimator, ABC):
     Parameters
     ----------
     trainer : str, Trainer or list of them
-        "cd", "pcd", "cmaes", "ga", "es" or "gradient". A list gives one for each layer.
-    visible_units : {"auto", "bernoulli", "gaussian"}
-        "auto" is Bernoulli for intensities, such as pixels and flags, and Gaussian for measurements.
+        "cd", "pcd", "cmaes", "ga", "es" or "gradient". A list gives one for each layer. "auto" is "pcd" over mixed
+        units, and else "cd".
+    visible_units : {"auto", "bernoulli", "gaussian", "mixed"}
+        "auto" is Bernoulli for intensities, such as pixels and flags. For other data it is mixed, with a softmax unit
+        for each column, but Gaussian in a supervised model or above 300 numbers.
     hidden_units : {"auto", "bernoulli", "relu", "linear"}
     column_kinds : dict or None
         "number", "category", "date", "text" or "identifier" for some columns, by name or position. The others'
@@ -71,7 +73,7 @@ class Estimator(BaseEstimator, ABC):
         The visible units that were used.
     """
 
-    trainer: str | Trainer | Sequence[str | Trainer] = "cd"
+    trainer: str | Trainer | Sequence[str | Trainer] = "auto"
     visible_units: str = "auto"
     hidden_units: str = "auto"
     column_kinds: dict[Any, str] | None = None
@@ -82,6 +84,8 @@ class Estimator(BaseEstimator, ABC):
     distributed: bool = False
 
     _is_supervised: ClassVar[bool] = False
+    _keeps_numbers: ClassVar[bool] = False
+    _automatic_trainer: ClassVar[str] = "cd"
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "trainer": [str, Trainer, list, tuple],
         "visible_units": [StrOptions({"auto", *VISIBLE_UNITS})],
@@ -174,8 +178,9 @@ class Estimator(BaseEstimator, ABC):
 
     def _learn_encoding(self, matrix: Matrix, streams: bool = False) -> None:
         self.columns_: Columns
-        units = VISIBLE_UNITS.get(self.visible_units)
-        self.encoding_: Encoding = learn_encoding(matrix, self.columns_, units, self._is_supervised, streams)
+        self.encoding_: Encoding = learn_encoding(
+            matrix, self.columns_, self.visible_units, self._is_supervised, streams, self._keeps_numbers
+        )
 
     def _rows(self, X: Any) -> Rows:
         matrix = self._read(X)
@@ -216,6 +221,8 @@ class Estimator(BaseEstimator, ABC):
         named = self.trainer if isinstance(self.trainer, list | tuple) else [self.trainer] * len(sizes)
         if len(named) != len(sizes):
             raise ValueError(f"There are {len(named)} trainers for {len(sizes)} layers; give one, or one a layer.")
+        automatic = self._automatic_trainer if self.encoding_.visible_units.are_separate else "pcd"
+        named = [automatic if isinstance(name, str) and name == "auto" else name for name in named]
         hidden_units = HIDDEN_UNITS.get(self.hidden_units, hidden_units)
         plans, n_visible, visible_units = [], self.encoding_.width, self.encoding_.visible_units
         for trainer, n_hidden in zip(map(as_trainer, named), sizes, strict=True):  # type: ignore[arg-type]

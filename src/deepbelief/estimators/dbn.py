@@ -14,7 +14,7 @@ from deepbelief.columns.labels import class_numbers, find_classes, read_labels
 from deepbelief.engine.loop import epochs_for
 from deepbelief.engine.rows import Rows
 from deepbelief.estimators.base import Estimator, Monitor, layer_sizes
-from deepbelief.estimators.generative import Generative
+from deepbelief.estimators.greedy import Greedy
 from deepbelief.models.belief_net import BeliefNet, label_units
 from deepbelief.models.layer import Layer, up_through
 from deepbelief.models.units import BERNOULLI
@@ -24,20 +24,21 @@ from deepbelief.trainers.updown import up_down
 
 
 @dataclass(eq=False, repr=False)
-class DBN(Generative):
+class DBN(Greedy):
     """A Deep Belief Network: RBMs trained greedily, each on the features of the one below.
 
     Parameters
     ----------
     hidden_layer_sizes : sequence of int
     pretrain_epochs : int or "auto"
-        Passes for each layer. "auto" makes about 6,000 steps, or leaves the length to a trainer's budget.
+        Passes for each layer. "auto" makes about 6,000 steps, or 2,000 with mixed units, or leaves the length to a
+        trainer's budget.
     updown_epochs : int
         Passes of up-down fine-tuning, which unties the weights and raises the likelihood bound.
     use_labels : bool
         Show y to the top RBM, so that `sample` can be asked for a class.
 
-    Also takes `batch_size`, `warm_start` and the parameters of `Estimator`; see docs/reference.md.
+    Also takes `batch_size`, `warm_start`, `unroll_steps` and the parameters of `Estimator`; see docs/reference.md.
 
     Examples
     --------
@@ -52,7 +53,7 @@ class DBN(Generative):
     updown_epochs: int = 0
     use_labels: bool = False
 
-    _parameter_constraints = Generative._parameter_constraints | {
+    _parameter_constraints = Greedy._parameter_constraints | {
         "hidden_layer_sizes": ["array-like", Integral],
         "pretrain_epochs": [COUNT_OR_ZERO, AUTO],
         "updown_epochs": [COUNT_OR_ZERO],
@@ -69,29 +70,37 @@ class DBN(Generative):
 
     def _plans(self, n_rows: int) -> list[LayerPlan]:
         batch_size = self._batch_size(n_rows)
-        automatic = min(epochs_for(6000, n_rows, batch_size), 100)
+        automatic = min(
+            epochs_for(6000 if self.encoding_.visible_units.are_separate else 2000, n_rows, batch_size), 100
+        )
         return self._layer_plans(
             layer_sizes(self.hidden_layer_sizes), self.pretrain_epochs, automatic, batch_size, BERNOULLI
         )
+
+    @property
+    def _is_plain_stack(self) -> bool:
+        return not (self.use_labels or self.updown_epochs)
 
     def _net(self) -> BeliefNet:
         net = getattr(self, "belief_net_", None)
         return super()._net() if net is None else net.to(self._device())
 
-    def fit(self, X: Any, y: Any = None, monitor: Monitor | None = None) -> Self:
+    def fit(self, X: Any, y: Any = None, monitor: Monitor | None = None, sample_weight: Any = None) -> Self:
         """Train. `monitor("pretrain", self)` runs after each epoch, and the dict it returns joins `history_`."""
         with self._fitting():
             numbers = self._read_labels(X, y) if self.use_labels else None
-            matrix, run, plans, starts = self._begin(X, numbers)
+            matrix, origins, run, plans, starts = start = self._begin(X, sample_weight, numbers)
             self._check_generative_settings(plans, starts)
             self.belief_net_: BeliefNet | None = None
-            lower = self._pretrain(matrix, run, plans[:-1] if self.use_labels else plans, starts, monitor)
+            lower = self._pretrain(start, plans[:-1] if self.use_labels else plans, monitor)
             lower, top = (lower, None) if self.use_labels else (lower[:-1], lower[-1])
             sources = [self.encoding_.rows(matrix, run.device)]
             n_classes, n_features = 0, lower[-1].n_hidden if lower else self.encoding_.width
             if numbers is not None:
                 n_classes = len(self.classes_)
-                sources.append(Rows.of(label_units(torch.tensor(numbers, device=run.device), n_classes, n_features)))
+                sources.append(
+                    Rows.of(label_units(torch.tensor(numbers[origins], device=run.device), n_classes, n_features))
+                )
             if top is None:
                 (top,) = pretrain(plans[-1:], _top_rows(lower, sources), run, first_number=len(plans))
             net = BeliefNet(lower, lower, top, n_classes)
@@ -101,7 +110,7 @@ class DBN(Generative):
             self._keep([*net.recognition, net.top.without_last(probe[:, n_features:].mean(0))], probe, run)
             if self.use_labels or self.updown_epochs:
                 self.belief_net_ = net.to("cpu")
-            self._learn_anomaly_scale(sources[0])
+            self._finish(start, by_default=self._is_plain_stack)
         return self
 
     def _read_labels(self, X: Any, y: Any) -> np.ndarray:
@@ -125,15 +134,22 @@ class DBN(Generative):
         return super().partial_fit(X)
 
     def sample(
-        self, n_samples: int = 1, n_steps: int = 300, as_means: bool = False, random_state: Any = None, y: Any = None
+        self,
+        n_samples: int = 1,
+        n_steps: int = 300,
+        as_means: bool = False,
+        random_state: Any = None,
+        y: Any = None,
+        *,
+        given: dict[Any, Any] | None = None,
     ) -> Any:
-        """Rows drawn from the model: Gibbs chains in the top RBM, then one pass down.
+        """As in `RBM`. The Gibbs chains run in the top RBM, and then pass down; with `given`, in the bottom one.
 
-        `as_means` leaves out the last step's noise. `y` is one class for all samples, or one for each.
+        `y` is one class for all samples, or one for each.
         """
         check_is_fitted(self, "layers_")
         return self._sample(
-            n_samples, n_steps, as_means, random_state, None if y is None else self._clamp(y, n_samples)
+            n_samples, n_steps, as_means, random_state, given, None if y is None else self._clamp(y, n_samples)
         )
 
     def _clamp(self, y: Any, n_samples: int) -> Tensor:

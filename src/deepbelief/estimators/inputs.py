@@ -51,7 +51,7 @@ def parse(model: Any, X: Any) -> Matrix:
     """The values of new rows."""
     columns: Columns = model.columns_
     if isinstance(X, ParsedTable):
-        if X.columns is not columns and X.columns != columns:
+        if X.columns is not columns and X.columns != columns and not _are_plain_numbers(X.columns, columns):
             raise ValueError("X was parsed by other columns than the model's.")
         return X.values
     X = _with_unused_columns(model, X)
@@ -62,6 +62,10 @@ def parse(model: Any, X: Any) -> Matrix:
     if columns.are_numeric:
         return numbers
     return columns.parse(X if isinstance(X, pd.DataFrame) else pd.DataFrame(dense_block(numbers, slice(None))))
+
+
+def _are_plain_numbers(first: Columns, second: Columns) -> bool:
+    return len(first) == len(second) and first.are_numeric and second.are_numeric
 
 
 def _with_unused_columns(model: Any, X: Any) -> Any:

@@ -9,9 +9,12 @@ import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 
+from deepbelief.engine.loop import epochs_for
+from deepbelief.engine.rows import dense_block
 from deepbelief.estimators.base import Monitor
-from deepbelief.estimators.generative import Generative
+from deepbelief.estimators.greedy import Greedy
 from deepbelief.kernels.noise import Noise
+from deepbelief.models.layer import Layer
 from deepbelief.models.likelihood import pseudo_log_likelihood
 from deepbelief.models.units import BERNOULLI
 from deepbelief.trainers.base import AUTO, COUNT, COUNT_OR_ZERO, POSITIVE
@@ -19,23 +22,35 @@ from deepbelief.trainers.pretrain import LayerPlan
 
 
 class _Parameter:
-    """One of the layer's tensors as a NumPy view, in scikit-learn's orientation."""
+    """One of the layer's tensors in scikit-learn's orientation: a view, unless a scaling of X is folded into it."""
 
     def __init__(self, name: str) -> None:
         self.name = name
 
     def __get__(self, model: "RBM", owner: type) -> Any:
-        return self if model is None else getattr(model.layers_[0], self.name).numpy().T
+        return self if model is None else getattr(self._folded(model), self.name).numpy().T
 
     def __set__(self, model: "RBM", value: Any) -> None:
-        self.__get__(model, RBM)[...] = value
+        folded, layer = self._folded(model), model.layers_[0]
+        getattr(folded, self.name).numpy().T[...] = value
+        if scaling := model.encoding_.linear_scaling:
+            layer.weights.copy_(folded.weights * (1 / scaling.factor).nan_to_num(posinf=0).unsqueeze(1))
+            layer.hidden_bias.copy_(folded.hidden_bias + scaling.shift @ folded.weights)
+
+    def _folded(self, model: "RBM") -> Layer:
+        layer, scaling = model.layers_[0], model.encoding_.linear_scaling
+        if scaling is None:
+            return layer
+        weights = layer.weights * scaling.factor.unsqueeze(1)
+        return layer.with_parameters(weights, layer.visible_bias, layer.hidden_bias - scaling.shift @ weights)
 
 
 @dataclass(eq=False, repr=False)
-class RBM(Generative):
+class RBM(Greedy):
     """A restricted Boltzmann machine, trained by contrastive divergence or by evolution.
 
-    It takes the place of scikit-learn's `BernoulliRBM`. Input within [0, 1] is used as it is; other input is scaled.
+    It takes the place of scikit-learn's `BernoulliRBM`. For input within [0, 1], `transform(X)` is the
+    sigmoid of `X @ components_.T + intercept_hidden_`.
 
     Parameters
     ----------
@@ -43,10 +58,11 @@ class RBM(Generative):
         The hidden units.
     learning_rate : float or "auto"
         A number replaces the trainer's own, if it has one.
-    n_iter : int or None
-        Passes over the data. None leaves the length to the trainer's `max_evaluations` or `max_seconds`.
+    n_iter : int, "auto" or None
+        Passes over the data. "auto" is 10, or with mixed units enough for 300 to 2,000 steps. None leaves the length
+        to the trainer's `max_evaluations` or `max_seconds`.
 
-    Also takes `batch_size`, `warm_start` and the parameters of `Estimator`; see docs/reference.md.
+    Also takes `batch_size`, `warm_start`, `unroll_steps` and the parameters of `Estimator`; see docs/reference.md.
 
     Attributes
     ----------
@@ -67,35 +83,37 @@ class RBM(Generative):
     n_components: int = 256
     _: KW_ONLY
     learning_rate: float | str = "auto"
-    n_iter: int | None = 10
+    n_iter: int | str | None = "auto"
 
     components_ = _Parameter("weights")
     intercept_hidden_ = _Parameter("hidden_bias")
     intercept_visible_ = _Parameter("visible_bias")
 
-    _set_by_first_rows = Generative._set_by_first_rows | {"n_components"}
-    _parameter_constraints = Generative._parameter_constraints | {
+    _set_by_first_rows = Greedy._set_by_first_rows | {"n_components"}
+    _parameter_constraints = Greedy._parameter_constraints | {
         "n_components": [COUNT],
         "learning_rate": [POSITIVE, AUTO],
-        "n_iter": [COUNT_OR_ZERO, None],
+        "n_iter": [COUNT_OR_ZERO, AUTO, None],
     }
 
     def _plans(self, n_rows: int) -> list[LayerPlan]:
-        (plan,) = self._layer_plans([self.n_components], self.n_iter, 0, self._batch_size(n_rows), BERNOULLI)
+        batch_size, epochs = self._batch_size(n_rows), 10
+        if not self.encoding_.visible_units.are_separate:
+            epochs = min(epochs_for(min(max(n_rows / 2, 300), 2000), n_rows, batch_size), 150)
+        (plan,) = self._layer_plans([self.n_components], self.n_iter, epochs, batch_size, BERNOULLI)
         if not isinstance(self.learning_rate, str) and hasattr(plan.trainer, "learning_rate"):
             plan = replace(plan, trainer=copy.copy(plan.trainer).set_params(learning_rate=self.learning_rate))
         self.batch_size_ = plan.batch_size
         return [plan]
 
-    def fit(self, X: Any, y: Any = None, monitor: Monitor | None = None) -> Self:
+    def fit(self, X: Any, y: Any = None, monitor: Monitor | None = None, sample_weight: Any = None) -> Self:
         """Train. `monitor("pretrain", self)` runs after each epoch, and the dict it returns joins `history_`."""
         with self._fitting():
             self.__dict__.pop("random_state_", None)
-            matrix, run, plans, starts = self._begin(X)
-            layers = self._pretrain(matrix, run, plans, starts, monitor)
-            rows = self.encoding_.rows(matrix, run.device)
-            self._keep(layers, rows.probe(), run)
-            self._learn_anomaly_scale(rows)
+            start = self._begin(X, sample_weight)
+            layers = self._pretrain(start, start.plans, monitor)
+            self._keep(layers, self.encoding_.rows(start.matrix, start.run.device).probe(), start.run)
+            self._finish(start)
         return self
 
     @property
@@ -117,23 +135,27 @@ class RBM(Generative):
         """One Gibbs step from one row or many: booleans if the input is within [0, 1], else in the user's units."""
         if np.ndim(v) == 1:
             return np.asarray(self.gibbs(v.to_frame().T if hasattr(v, "to_frame") else [v]))[0]
-        rows, layer = self._rows(v), self._net().top
+        rows, layer = self._rows(v), self._net().drawn_as(self.encoding_.drawable_units).top
         noise = Noise(self._seed(self.random_state_), self._device())
         states = rows.collect(lambda visible: layer.gibbs(visible, noise), "cpu")
         is_untouched = self.encoding_.scaling.limits is None and self.encoding_.measures.are_all
         is_binary = is_untouched and layer.visible_units.is_binary and self.columns_.are_numeric
-        return states.bool().numpy() if is_binary else self._to_user(states)
+        return (
+            states.bool().numpy()
+            if is_binary
+            else self._to_user(self.encoding_.drawn(states, noise.numpy()), not layer.visible_units.are_separate, v)
+        )
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """Higher for likelier rows: the pseudo-log-likelihood, or with Gaussian units minus the free energy."""
-        rows, layer = self._rows(X), self._net().top
+        """Higher for likelier rows: the pseudo-log-likelihood of binary units, and else minus the free energy."""
+        matrix = self._read(X)
+        rows, layer = self.encoding_.rows(matrix, self._device()), self._net().top
 
         def score(visible: torch.Tensor) -> torch.Tensor:
             is_binary = layer.visible_units.is_binary
             return pseudo_log_likelihood(layer, visible) if is_binary else -layer.free_energy(visible)
 
-        return rows.collect(score, "cpu").double().numpy()
-
-    def sample(self, n_samples: int = 1, n_steps: int = 300, as_means: bool = False, random_state: Any = None) -> Any:
-        """Rows drawn from the model, one from each Gibbs chain. `as_means` leaves out the last step's noise."""
-        return self._sample(n_samples, n_steps, as_means, random_state, None)
+        scores = rows.collect(score, "cpu").double().numpy()
+        for chunk in () if layer.visible_units.are_separate else rows.chunks():
+            scores[chunk] += self.encoding_.log_base(dense_block(matrix, chunk)).sum(1)
+        return scores

@@ -1,8 +1,8 @@
-"""What the unsupervised models share: codes, reconstructions, imputation and anomaly scores."""
+"""What the unsupervised models share: codes, reconstructions, and what they keep of their training rows."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,31 +10,38 @@ import pandas as pd
 import torch
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 from torch import Tensor
 
-from deepbelief.columns.table import ParsedTable
+from deepbelief.columns.frames import typed, types_of
 from deepbelief.engine.rows import Matrix, Rows, dense_block
+from deepbelief.estimators.anomalies import Anomalies
 from deepbelief.estimators.base import Estimator
-from deepbelief.models.anomaly import AnomalyScale
+from deepbelief.estimators.filling import Filling
 from deepbelief.models.layer import complete
+from deepbelief.models.mixed import Mixed
+from deepbelief.models.units import VISIBLE_UNITS
 from deepbelief.trainers.base import AUTO, COUNT
 
 Mapping = Callable[[Tensor], Tensor]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Unsupervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, ABC):
+class Unsupervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Filling, Anomalies, ABC):
     """
     Parameters
     ----------
     batch_size : int or "auto"
-        "auto" is a hundredth of the rows, but from 10 to 100.
+        "auto" is a hundredth of the rows, but from 10 to 100, and 100 with mixed units.
     """
 
     batch_size: int | str = "auto"
 
-    _parameter_constraints = Estimator._parameter_constraints | {"batch_size": [COUNT, AUTO]}
+    _parameter_constraints = Estimator._parameter_constraints | {
+        "batch_size": [COUNT, AUTO],
+        "visible_units": [StrOptions({"auto", Mixed.name, *VISIBLE_UNITS})],
+    }
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -54,13 +61,35 @@ class Unsupervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator,
         return lambda inputs: down(up(inputs))
 
     def _batch_size(self, n_rows: int, least: int = 10, most: int = 100) -> int:
+        least = least if self.encoding_.visible_units.are_separate else 100  # a step's cost there is mostly fixed
         return min(max(n_rows // 100, least), most) if isinstance(self.batch_size, str) else self.batch_size
 
-    def _to_user(self, inputs: Tensor, as_rows: bool = False) -> Any:
-        """An array if all columns are numbers, and else a DataFrame. `as_rows` allows only possible values."""
-        values = self.encoding_.decode(inputs)
-        values = self.columns_.nearest(values) if as_rows else values
-        return self.columns_.to_user(values, getattr(self, "feature_names_in_", None))
+    def _read(self, X: Any, reset: bool = False) -> Matrix:
+        if reset:
+            self.column_types_: list[Any] | None = types_of(X) if isinstance(X, pd.DataFrame) else None
+        return super()._read(X, reset)
+
+    def _weighted(self, matrix: Matrix, sample_weight: Any) -> tuple[Matrix, np.ndarray]:
+        """Rows in proportion to their weights, with their numbers in X. Small whole weights repeat a row exactly."""
+        n_rows = matrix.shape[0]
+        if sample_weight is None:
+            return matrix, np.arange(n_rows)
+        weights = _check_sample_weight(sample_weight, np.empty(n_rows), dtype=np.float64, ensure_non_negative=True)
+        if not weights.any():
+            raise ValueError("Sample weights must contain at least one non-zero number.")
+        are_counts = (weights == weights.round()).all() and weights.sum() <= 4 * n_rows
+        size = int(weights.sum()) if are_counts else np.count_nonzero(weights) * (1 if np.ptp(weights) == 0 else 2)
+        origins = np.searchsorted(weights.cumsum(), (np.arange(size) + 0.5) * weights.sum() / size)
+        return matrix[origins], origins
+
+    def _to_user(self, values: np.ndarray, are_cells: bool = False, like: Any = None) -> Any:
+        """A DataFrame with the training table's types, or an array if X was numbers alone. `like` lends its index."""
+        names, types = getattr(self, "feature_names_in_", None), getattr(self, "column_types_", None)
+        rows = self.columns_.to_user(self.columns_.nearest(values) if are_cells else values, names)
+        if types is None or not (like is None or isinstance(like, pd.DataFrame) or isinstance(rows, pd.DataFrame)):
+            return rows
+        table = typed(pd.DataFrame(rows, columns=names), types, are_cells)
+        return table.set_axis(like.index) if isinstance(like, pd.DataFrame) else table
 
     def transform(self, X: Any) -> np.ndarray:
         """The mean activation of the top hidden units, as float32."""
@@ -73,11 +102,11 @@ class Unsupervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator,
         if codes.shape[1] != self._n_features_out:
             raise ValueError(f"X has {codes.shape[1]} columns, but the codes have {self._n_features_out}.")
         rows = Rows.of(torch.from_numpy(codes).to(self._device()))
-        return self._to_user(rows.collect(self._up_and_down()[1], "cpu"))
+        return self._to_user(self.encoding_.decode(rows.collect(self._up_and_down()[1], "cpu")))
 
     def reconstruct(self, X: Any) -> Any:
         """Each row after a mean-field pass up and down, in the user's units."""
-        return self._to_user(self._rows(X).collect(self._round_trip(), "cpu"))
+        return self._to_user(self.encoding_.decode(self._rows(X).collect(self._round_trip(), "cpu")), like=X)
 
     def reconstruction_error(self, X: Any) -> np.ndarray:
         """Each row's squared distance from its reconstruction, summed over its known cells, in the user's units."""
@@ -91,41 +120,9 @@ class Unsupervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator,
             errors[chunk] = self.encoding_.squared_error(block, inputs, round_trip(inputs)).numpy()
         return errors
 
-    def anomaly_score(self, X: Any) -> np.ndarray:
-        """Higher for stranger rows: about 0 for a typical one, and above 3 for few.
+    def _likeliest(self, block: np.ndarray, n_steps: int) -> np.ndarray:
+        inputs, gaps = (part(block).to(self._device()) for part in (self.encoding_.encode, self.encoding_.missing))
+        return self.encoding_.decode(self._completed(inputs, gaps, n_steps))
 
-        It is the larger of a row's reconstruction error and its distance from the bulk of the data, each in
-        interquartile ranges above the training rows' median.
-        """
-        rows, round_trip = self._rows(X), self._round_trip()
-        return rows.collect(lambda inputs: self.anomaly_scale_.strangeness(inputs, round_trip(inputs))).double().numpy()
-
-    def _learn_anomaly_scale(self, rows: Rows) -> None:
-        self.anomaly_scale_ = AnomalyScale.of(rows.probe(500), self._round_trip())
-
-    def _imputer(self) -> Mapping:
-        return self._round_trip()
-
-    def missing_cells(self, X: Any) -> np.ndarray:
-        """A mask of the cells that `impute` fills."""
-        values = dense_block(self._read(X), slice(None))
-        return self.columns_.missing(values)
-
-    def impute(self, X: Any, n_steps: int = 30) -> Any:
-        """A copy of X with each missing cell inferred from the rest of its row. Known cells are not touched."""
-        original = self._read(X)
-        matrix = np.array(dense_block(original, slice(None)), dtype=np.result_type(original.dtype, np.float32))
-        is_missing = self.columns_.missing(matrix)
-        incomplete, round_trip = np.flatnonzero(is_missing.any(1)), self._imputer()
-        for chunk in self.encoding_.rows(incomplete, "cpu").chunks():
-            block = matrix[incomplete[chunk]]
-            inputs, gaps = self.encoding_.encode(block).to(self._device()), self.encoding_.missing(block)
-            guesses = self.encoding_.decode(complete(round_trip, inputs, gaps.to(inputs.device), n_steps))
-            matrix[incomplete[chunk]] = np.where(np.isnan(block), self.columns_.nearest(guesses), block)
-        if isinstance(X, ParsedTable):
-            return replace(X, values=matrix)
-        if isinstance(X, pd.DataFrame) and X.shape[1] < self.n_features_in_:  # it lacks columns that are left out
-            return self.columns_.fill(X.reindex(columns=self.feature_names_in_), matrix, is_missing)[X.columns]
-        if isinstance(X, pd.DataFrame) or not self.columns_.are_numeric:
-            return self.columns_.fill(X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame(X), matrix, is_missing)
-        return matrix
+    def _completed(self, inputs: Tensor, gaps: Tensor, n_steps: int) -> Tensor:
+        return complete(self._round_trip(), inputs, gaps, n_steps)

@@ -32,6 +32,10 @@ class Noise(Stateful):
         values -= 1
         return torch.from_numpy(values.reshape(shape))
 
+    def numpy(self) -> np.random.Generator:
+        """A generator on the host, seeded from this stream."""
+        return np.random.default_rng(int(self.integers(2**62, ())))
+
     def normal(self, shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.randn(shape, generator=self.generator, device=self.device, dtype=dtype)
 

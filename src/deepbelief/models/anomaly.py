@@ -1,6 +1,6 @@
 """How strange a row is, measured against the training rows."""
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass
 
 import torch
@@ -9,30 +9,33 @@ from torch import Tensor
 
 @dataclass(eq=False)
 class AnomalyScale:
-    """The training rows' medians, and the median and spread of two signs of a strange row.
+    """The training rows' medians, and the median and spread of each sign of a strange row."""
 
-    A row that breaks the data's structure is reconstructed badly. But a model learns a cluster of anomalies among
-    its training rows like any other, so the second sign is a row's distance from the medians.
-    """
-
-    centre: Tensor
+    centre: Tensor  # of the plain inputs
     sign_medians: Tensor
     sign_spreads: Tensor
+    usual_surprise: Tensor | None = None  # of each column
+    scores: Tensor | None = None  # those of some training rows, as if they were new, in order
 
-    @classmethod
-    def of(cls, rows: Tensor, round_trip: Callable[[Tensor], Tensor]) -> "AnomalyScale":
-        centre = rows.median(0).values
-        signs = _signs(rows, round_trip(rows), centre).cpu()
-        low, middle, high = signs.quantile(torch.tensor([0.25, 0.5, 0.75], dtype=signs.dtype), dim=0)
-        return cls(centre.cpu(), middle, torch.maximum(high - low, signs.std(0, correction=0) / 4).clamp_(min=1e-3))
+    def calibrate(self, signs: Tensor, ends_with_strain: bool) -> None:
+        low, self.sign_medians, high = signs.quantile(signs.new_tensor([0.25, 0.5, 0.75]), dim=0)
+        # Where most rows are alike the quartiles meet. The quantile keeps a few wild rows from setting the spread.
+        bulk = signs.minimum(signs.quantile(0.98, dim=0))
+        self.sign_spreads = torch.maximum(high - low, bulk.std(0, correction=0) / 4).clamp_(min=1e-3)
+        self.scores = self.standardised(signs, ends_with_strain).amax(1).sort().values
 
-    def strangeness(self, rows: Tensor, reconstruction: Tensor) -> Tensor:
-        """The larger sign, in interquartile ranges above its median."""
-        signs = _signs(rows, reconstruction, self.centre.to(rows.device)).cpu()
-        return signs.sub_(self.sign_medians).div_(self.sign_spreads).amax(1)
+    def standardised(self, signs: Tensor, ends_with_strain: bool) -> Tensor:
+        """In interquartile ranges above the median. Far out, the strain on the linear relations is the surest sign."""
+        sizes = (signs - self.sign_medians) / self.sign_spreads
+        if ends_with_strain:
+            sizes[:, :-1].asinh_()
+        return sizes
 
 
-def _signs(rows: Tensor, reconstruction: Tensor, centre: Tensor) -> Tensor:
-    log_error = (reconstruction - rows).square_().sum(1).add_(1e-12).log_()
-    # The logarithm keeps one heavy-tailed column from deciding alone.
-    return torch.stack([log_error, (rows - centre).square_().log1p_().sum(1)], 1)
+def threshold(scores: Tensor, false_alarms: float) -> float:
+    """The conformal quantile of these ordered scores. Past the last one, their upper tail goes on as an exponential."""
+    rank = math.ceil((len(scores) + 1) * (1 - false_alarms))
+    if rank <= len(scores):
+        return float(scores[rank - 1])
+    tail = scores[-max(len(scores) // 5, 2) :]
+    return float(tail[-1] + (tail - tail[0]).mean() * math.log(1 / ((len(scores) + 1) * false_alarms)))

@@ -11,6 +11,7 @@ from deepbelief.kernels.noise import Noise
 from deepbelief.kernels.products import outer_sum, product
 from deepbelief.kernels.state import Stateful
 from deepbelief.models.layer import Layer
+from deepbelief.models.units import VisibleUnits
 
 _SKETCH_RANK = 64
 
@@ -57,6 +58,12 @@ class BeliefNet(Stateful):
             top=self.top.to(device, copy),
         )
 
+    def drawn_as(self, data_units: VisibleUnits) -> "BeliefNet":
+        """The same net with other units at the bottom."""
+        bottom, *upper = [*self.generative, self.top]
+        *generative, top = [replace(bottom, visible_units=bottom.visible_units.drawn_as(data_units)), *upper]
+        return replace(self, generative=generative, top=top)
+
     def sample_up(self, visible: Tensor, noise: Noise) -> list[Tensor]:
         """The states of every layer up to the top RBM's visible one."""
         states = [visible]
@@ -87,9 +94,8 @@ class BeliefNet(Stateful):
             for up, down, below, above in zip(self.recognition, self.generative, states, states[1:], strict=False):
                 logits = up.hidden_input(below)
                 entropy = (softplus(logits) - logits.sigmoid() * logits).sum(1)
-                total += entropy + down.visible_units.log_probability(
-                    below, down.visible_input(above), down.visible_std
-                )
+                chances = down.visible_units.log_probabilities(below, down.visible_input(above), down.visible_std)
+                total += entropy + chances.sum(1)
             total += self._log_top(states[-1])
         return total / n_samples
 

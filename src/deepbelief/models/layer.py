@@ -76,6 +76,9 @@ class Layer(Stateful):
     def down(self, hidden: Tensor) -> Tensor:
         return self.visible_units.mean_(self.visible_input(hidden))
 
+    def round_trip(self, visible: Tensor) -> Tensor:
+        return self.down(self.up(visible))
+
     def sample_hidden(self, visible: Tensor, noise: Noise) -> Tensor:
         return self.hidden_units.mean_and_sample_(self.hidden_input(visible), noise)[1]
 
@@ -118,7 +121,7 @@ class Layer(Stateful):
 
 
 def complete(round_trip: Callable[[Tensor], Tensor], visible: Tensor, gaps: Tensor, n_steps: int) -> Tensor:
-    """Mean-field inference of the cells marked in `gaps`, with the others clamped."""
+    """Infer or draw the cells marked in `gaps`, with the others clamped."""
     for _ in range(n_steps):
         visible = torch.where(gaps, round_trip(visible), visible)
     return visible

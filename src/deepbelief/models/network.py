@@ -122,7 +122,7 @@ class Network(Stateful):
             rows = units.output_(product(rows, weights, bias))
         return rows
 
-    def module(self) -> nn.Sequential:
+    def module(self) -> nn.Module:
         """A copy for autograd."""
         modules = nn.Sequential()
         for weights, bias, units in zip(self.weights, self.biases, self.units, strict=True):

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
@@ -42,24 +43,40 @@ class Units(ABC, Fixed):
         """The same for a result that users see: not even its rounding depends on a row's place in the batch."""
         return self.mean_(inputs)
 
-    @abstractmethod
+    # Units that are only ever visible need none of these three.
+
     def mean_and_sample_(self, inputs: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         """The activation, and a state drawn around it."""
+        raise NotImplementedError
 
-    @abstractmethod
     def backward_(self, gradient: Tensor, means: Tensor) -> Tensor:
         """Carry a gradient from the units' means to their inputs."""
+        raise NotImplementedError
 
-    @abstractmethod
     def log_partition(self, inputs: Tensor) -> Tensor:
         """The log of the sum over a unit's states; its derivative is the mean."""
+        raise NotImplementedError
 
 
 class VisibleUnits(Units):
     """Units that can model data. `std` is the layer's noise level, which counts only if they `have_density`."""
 
     have_density: ClassVar[bool]  # the states are real, so the model follows a change of their scale
+    are_separate: ClassVar[bool] = True  # each unit has one input
     loss: ClassVar[Loss]  # minus the log-likelihood of a reconstruction
+
+    def mean_with_backward_(self, inputs: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """The means, and a function that carries a gradient from them to the inputs and may overwrite it."""
+        means = self.mean_(inputs)
+        return means, lambda gradient: self.backward_(gradient, means)
+
+    def by_unit(self, values: Tensor) -> Tensor:
+        """The sums over each unit's inputs."""
+        return values
+
+    def by_input(self, values: Tensor) -> Tensor:
+        """Each unit's value, for each of its inputs."""
+        return values
 
     @abstractmethod
     def draw_(self, inputs: Tensor, std: float, noise: Noise) -> Tensor: ...
@@ -72,9 +89,13 @@ class VisibleUnits(Units):
     def log_sum(self, inputs: Tensor, bias: Tensor, std: float) -> Tensor:
         """The log of the sum, or integral, over all states, for each row of total inputs."""
 
-    @abstractmethod
-    def log_probability(self, states: Tensor, inputs: Tensor, std: float) -> Tensor:
-        """Of each row of states, given the total inputs."""
+    def log_probabilities(self, states: Tensor, inputs: Tensor, std: float) -> Tensor:
+        """Of each unit's state, given the total inputs."""
+        return self.by_unit(states * inputs) - self.log_partition(inputs)
+
+    def drawn_as(self, data_units: "VisibleUnits") -> "VisibleUnits":
+        """These units, with those that stand for the data replaced."""
+        return data_units
 
     @abstractmethod
     def resting_input(self, rows: Tensor) -> Tensor:
@@ -118,9 +139,6 @@ class Bernoulli(VisibleUnits):
     def log_sum(self, inputs: Tensor, bias: Tensor, std: float) -> Tensor:
         return softplus(inputs).sum(-1)
 
-    def log_probability(self, states: Tensor, inputs: Tensor, std: float) -> Tensor:
-        return -self.loss.per_row(inputs, states)
-
     def resting_input(self, rows: Tensor) -> Tensor:
         return torch.logit(rows.mean(0), eps=1e-3)
 
@@ -160,8 +178,8 @@ class Gaussian(Linear, VisibleUnits):
     def log_sum(self, inputs: Tensor, bias: Tensor, std: float) -> Tensor:
         return ((inputs - bias) * (inputs + bias)).sum(-1) / (2 * std**2) + self._log_volume(inputs, std)
 
-    def log_probability(self, states: Tensor, inputs: Tensor, std: float) -> Tensor:
-        return -self.energy(states, inputs, std) - self._log_volume(inputs, std)
+    def log_probabilities(self, states: Tensor, inputs: Tensor, std: float) -> Tensor:
+        return (states - inputs).square_().div_(-2 * std**2).sub_(self._log_volume(inputs[..., :1], std))
 
     def _log_volume(self, inputs: Tensor, std: float) -> float:
         return inputs.shape[-1] / 2 * math.log(2 * math.pi * std**2)

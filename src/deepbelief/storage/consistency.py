@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from deepbelief.columns.levels import LevelEncoding
+from deepbelief.estimators.dbm import DBM
 from deepbelief.models.belief_net import label_units
 from deepbelief.models.predictor import Classes, Labels
 from deepbelief.storage.entries import require
@@ -30,7 +32,7 @@ def check_model(model: Any) -> None:
         widths = model.network_.widths
         require(len(widths) % 2 and widths == widths[::-1], "its decoder does not mirror its encoder")
     if "anomaly_scale_" in fitted:
-        require(len(model.anomaly_scale_.centre) == width, "its anomaly scale does not match its inputs")
+        _check_unsupervised(model)
     widths = model.as_predictor().networks[0].widths
     require(widths[0] == width, f"its network takes {widths[0]} inputs, but its columns give {width}")
     require(min(widths) > 0, "it has an empty layer")
@@ -68,11 +70,38 @@ def _check_outputs(model: Any, n_outputs: int) -> None:
         )
 
 
+def _check_unsupervised(model: Any) -> None:
+    encoding, scale, relations, unrolled = model.encoding_, model.anomaly_scale_, model.relations_, model.unrolled_
+    width, types = encoding.plain.width, getattr(model, "column_types_", None)
+    require(len(scale.centre) == width, "its anomaly scale does not match its inputs")
+    require(len(scale.sign_spreads) == 2 + bool(relations and not unrolled), "its anomaly scale has other signs")
+    require(relations is None or len(relations.mean) == width, "its relations do not match its inputs")
+    require(
+        types is None or (isinstance(types, list) and len(types) == model.n_features_in_),
+        "its types do not match its columns",
+    )
+    if unrolled:
+        units, widths = unrolled.completion.units, unrolled.completion.network.widths
+        require(
+            isinstance(encoding, LevelEncoding)
+            and torch.equal(units.n_inputs, encoding.visible_units.n_inputs)
+            and (len(widths), widths[0], widths[-1]) == (3, encoding.width + len(units.n_inputs), encoding.width)
+            and unrolled.blend.shape == (2, width),
+            "its unrolled network does not match its inputs",
+        )
+        require(
+            scale.usual_surprise is not None and len(scale.usual_surprise) == model.n_features_in_,
+            "its anomaly scale lacks a column",
+        )
+
+
 def _check_generative(model: Any) -> None:
     require(model.layers_, "it has no layers")
     shapes, net = [layer.weights.shape for layer in model.layers_], getattr(model, "belief_net_", None)
     check_chain(*shapes)
     n_visible, n_hidden = shapes[-1]
+    if isinstance(model, DBM):
+        n_visible = shapes[0][0] + sum(shape[1] for shape in shapes[1::2])
     if net is not None:
         if net.n_classes:
             require(

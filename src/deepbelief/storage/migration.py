@@ -116,4 +116,11 @@ def _from_2(data: Any, tensors: Tensors) -> Any:
     return data
 
 
-MIGRATIONS: dict[int, Callable[[Any, Tensors], Any]] = {1: _from_1, 2: _from_2}
+def _from_3(data: Any, tensors: Tensors) -> Any:
+    """There was one kind of encoding."""
+    if isinstance(data, dict):
+        data["fitted"]["encoding"]["kind"] = "plain"
+    return data
+
+
+MIGRATIONS: dict[int, Callable[[Any, Tensors], Any]] = {1: _from_1, 2: _from_2, 3: _from_3}

@@ -14,17 +14,24 @@ from deepbelief.columns.category import Category
 from deepbelief.columns.date import STEPS, Date, Duration
 from deepbelief.columns.encoding import Encoding, Ramps, Scaling
 from deepbelief.columns.identifier import Identifier
+from deepbelief.columns.levels import LevelEncoding
+from deepbelief.columns.margin import Margin
 from deepbelief.columns.number import Amount, Flag, Number
+from deepbelief.columns.sparse import SparseEncoding
 from deepbelief.columns.table import Columns
 from deepbelief.columns.targets import Skew, TargetScale
 from deepbelief.columns.text import Text
 from deepbelief.columns.unrecorded import Unrecorded
+from deepbelief.estimators.unrolled import Unrolled
 from deepbelief.models.anomaly import AnomalyScale
 from deepbelief.models.belief_net import BeliefNet, Sketch
+from deepbelief.models.completion import Completion
 from deepbelief.models.intervals import Intervals
 from deepbelief.models.layer import Layer
+from deepbelief.models.mixed import Mixed
 from deepbelief.models.network import Network
 from deepbelief.models.predictor import Classes, Labels, Predictor
+from deepbelief.models.relations import Relations
 from deepbelief.models.trend import Trend
 from deepbelief.models.units import HIDDEN_UNITS, UNITS, VISIBLE_UNITS
 from deepbelief.storage.entries import (
@@ -130,12 +137,91 @@ def _check_encoding(encoding: Encoding) -> None:
     require(_are_places(torch.cat([encoding.flagged, encoding.ramps.sources]), n_measured), "points past its numbers")
 
 
+def _check_mixed(units: Mixed) -> None:
+    n_levels, n_inputs = units.n_levels, units.n_inputs
+    require(
+        len(n_levels) and all(0 < int(end) <= _MOST_OWN_INPUTS for end in torch.cat([n_levels, n_inputs]).aminmax()),
+        "has a unit of no size",
+    )
+    require(
+        len(units.shares) == n_levels.sum() and len(units.states) == n_levels @ n_inputs,
+        "does not have each unit's levels",
+    )
+    require((units.shares > 0).all(), "has a level with no share")
+
+
+MIXED = Record(
+    Mixed,
+    {
+        **dict.fromkeys(("n_levels", "n_inputs"), Array(torch.int64, "units")),
+        "states": singles("cells"),
+        "shares": singles("levels"),
+    },
+    _check_mixed,
+)
+
+
+class _Units(Named):
+    """A name, or the description of mixed units."""
+
+    def write(self, value: Any, tensors: Tensors) -> Any:
+        return MIXED.write(value, tensors) if isinstance(value, Mixed) else super().write(value, tensors)
+
+    def read(self, data: Any, scope: Scope) -> Any:
+        return MIXED.read(data, scope) if isinstance(data, dict) else super().read(data, scope)
+
+
+def check_units(units: Any, width: int) -> None:
+    require(not isinstance(units, Mixed) or len(units.owners) == width, "has mixed units of another width")
+
+
+def _check_margin(margin: Margin) -> None:
+    levels, knots, n_levels = margin.levels, margin.knots, len(margin.means)
+    require(
+        len(levels) and len(margin.starts) == len(levels) + 1 and (np.diff(margin.starts) > 0).all(),
+        "has cells out of order",
+    )
+    require((margin.weights > 0).all() and (np.diff(margin.means) > 0).all(), "has an empty cell or level")
+    require(
+        levels[0] == 0 and levels[-1] == n_levels - 1 and np.isin(np.diff(levels), (0, 1)).all(),
+        "has levels out of order",
+    )
+    require(len(knots) and _are_places(knots, n_levels) and (np.diff(knots) > 0).all(), "has knots out of order")
+
+
+def _check_sparse(encoding: SparseEncoding) -> None:
+    _check_encoding(encoding)
+    require(len(encoding.low) == len(encoding.measures), "does not have limits for each number")
+
+
+def _check_levels(encoding: LevelEncoding) -> None:
+    _check_encoding(encoding)
+    units = encoding.visible_units
+    require(len(encoding.margins) == len(encoding.measures), "does not have a margin for each number")
+    require(
+        list(zip(units.n_levels.tolist(), units.n_inputs.tolist(), strict=True)) == encoding.unit_shapes(),
+        "has units that do not match its columns",
+    )
+
+
+_MARGIN = Record(
+    Margin,
+    {
+        "step": Scalar(float, int, least=1e-320),
+        **dict.fromkeys(("lows", "weights"), doubles("cells", as_numpy=True)),
+        "starts": doubles("borders", as_numpy=True),
+        "levels": Array(torch.int64, "cells", as_numpy=True),
+        "means": doubles("levels", as_numpy=True),
+        "knots": Array(torch.int64, "knots", as_numpy=True),
+    },
+    _check_margin,
+)
 _SCALING: dict[str, Entry] = {
     **dict.fromkeys(("shift", "factor", "fill"), doubles("numbers")),
     "limits": Optional(Many(REAL, tuple)),
     "squash": TRUTH,
 }
-ENCODING = Record(
+_PLAIN_ENCODING = Record(
     Encoding,
     {
         "columns": _Columns(),
@@ -149,6 +235,19 @@ ENCODING = Record(
     },
     _check_encoding,
 )
+ENCODING = OneOf(
+    {
+        "plain": _PLAIN_ENCODING,
+        "sparse": Record(
+            SparseEncoding, _PLAIN_ENCODING.entries | dict.fromkeys(("low", "high"), doubles("numbers")), _check_sparse
+        ),
+        "levels": Record(
+            LevelEncoding,
+            _PLAIN_ENCODING.entries | {"visible_units": MIXED, "margins": Many(_MARGIN), "is_straight": TRUTH},
+            _check_levels,
+        ),
+    }
+)
 
 LAYER = Record(
     Layer,
@@ -156,10 +255,11 @@ LAYER = Record(
         "weights": singles("visible", "hidden"),
         "visible_bias": singles("visible"),
         "hidden_bias": singles("hidden"),
-        "visible_units": Named(VISIBLE_UNITS),
+        "visible_units": _Units(VISIBLE_UNITS),
         "hidden_units": Named(HIDDEN_UNITS),
         "visible_std": Scalar(float, int, least=1e-30),
     },
+    lambda layer: check_units(layer.visible_units, layer.n_visible),
 )
 
 
@@ -172,8 +272,8 @@ class _Network(Entry):
     """A list of layers. `axes` lead each of their tensors."""
 
     def __init__(self, *axes: str) -> None:
-        entries = {"weights": singles(*axes, "in", "out"), "bias": singles(*axes, "out"), "units": Named(UNITS)}
-        self.layers = Many(Record(dict, entries))
+        entries = {"weights": singles(*axes, "in", "out"), "bias": singles(*axes, "out"), "units": _Units(UNITS)}
+        self.layers = Many(Record(dict, entries, lambda layer: check_units(layer["units"], layer["bias"].shape[-1])))
 
     def write(self, value: Network, tensors: Tensors) -> Any:
         layers = zip(value.weights, value.biases, value.units, strict=True)
@@ -259,6 +359,26 @@ BELIEF_NET = Record(
 SKETCH = Record(Sketch, {"mean": singles("visible"), "factors": singles("rank", "visible")})
 ANOMALY_SCALE = Record(
     AnomalyScale,
-    {"centre": singles("inputs"), "sign_medians": singles("signs"), "sign_spreads": singles("signs")},
-    lambda scale: require(len(scale.sign_spreads) == 2 and (scale.sign_spreads > 0).all(), "has bad spreads"),
+    {
+        "centre": singles("inputs"),
+        **dict.fromkeys(("sign_medians", "sign_spreads"), singles("signs")),
+        "usual_surprise": Optional(singles("columns")),
+        "scores": Optional(singles("rows")),
+    },
+    lambda scale: require(
+        (scale.sign_spreads > 0).all() and (scale.scores is None or len(scale.scores)), "has bad spreads"
+    ),
 )
+RELATIONS = Record(
+    Relations,
+    {
+        "mean": singles("inputs"),
+        "covariance": singles("inputs", "inputs"),
+        "n_rows": Scalar(int, least=1),
+        "n_numbers": COUNT,
+    },
+)
+_COMPLETION = Record(
+    Completion, {"network": NETWORK, "units": MIXED, "n_rounds": Named({str(n): n for n in range(1, 9)})}
+)
+UNROLLED = Record(Unrolled, {"completion": _COMPLETION, "blend": singles("guesses", "inputs")})

@@ -5,6 +5,7 @@ from typing import Any
 from deepbelief.estimators.autoencoder import DBNAutoencoder
 from deepbelief.estimators.boosted import BoostedDBNClassifier, BoostedDBNRegressor
 from deepbelief.estimators.classifier import DBNClassifier
+from deepbelief.estimators.dbm import DBM
 from deepbelief.estimators.dbn import DBN
 from deepbelief.estimators.rbm import RBM
 from deepbelief.estimators.regressor import DBNRegressor
@@ -39,8 +40,16 @@ _EVERY: dict[str, Entry] = {
     "history": Defaulted(_VALUE),
     "source": Defaulted(Record(dict, _SOURCE)),
 }
-_UNSUPERVISED = _EVERY | {"anomaly_scale": Defaulted(parts.ANOMALY_SCALE)}
-_GENERATIVE = _UNSUPERVISED | {"layers": Many(parts.LAYER), "sketch": Defaulted(parts.SKETCH)}
+_UNSUPERVISED = _EVERY | {
+    "anomaly_scale": Defaulted(parts.ANOMALY_SCALE),
+    "relations": Optional(parts.RELATIONS),
+    "column_types": Defaulted(_VALUE),
+}
+_GENERATIVE = _UNSUPERVISED | {
+    "layers": Many(parts.LAYER),
+    "sketch": Defaulted(parts.SKETCH),
+    "unrolled": Optional(parts.UNROLLED),
+}
 _SUPERVISED = _EVERY | {
     "predictor": parts.PREDICTOR,
     "recipe": Defaulted(Record(Recipe, _RECIPE)),
@@ -56,6 +65,7 @@ _BOOSTING: dict[str, Entry] = {
 _KINDS: dict[str, tuple[Any, dict[str, Entry]]] = {
     "rbm": (RBM, _GENERATIVE | {"batch_size": COUNT}),
     "dbn": (DBN, _GENERATIVE | {"belief_net": Optional(parts.BELIEF_NET), "classes": Defaulted(_VALUE)}),
+    "dbm": (DBM, _GENERATIVE),
     "autoencoder": (DBNAutoencoder, _UNSUPERVISED | {"network": parts.NETWORK}),
     "classifier": (DBNClassifier, _SUPERVISED | {"classes": _VALUE}),
     "regressor": (DBNRegressor, _SUPERVISED | _TARGETS),

@@ -95,6 +95,9 @@ class Traced:
     def sum(self, dim: int) -> "Traced":
         return self._node("ReduceSum", np.array([dim]), keepdims=0)
 
+    def unsqueeze(self, dim: int) -> "Traced":
+        return self._node("Unsqueeze", np.array([dim]))
+
     def index_select(self, dim: int, places: Any) -> "Traced":
         return self._node("Gather", np.asarray(places), axis=dim)
 

@@ -13,7 +13,9 @@ TRAINERS: dict[str, type[Trainer]] = {kind.__name__.lower(): kind for kind in (C
 
 
 def as_trainer(trainer: str | Trainer) -> Trainer:
-    """A trainer from its name; a trainer object is returned as it is."""
+    """A trainer from its name; a trainer object is returned as it is. An estimator may refine "auto"."""
+    if isinstance(trainer, str) and trainer == "auto":
+        return CD()
     if isinstance(trainer, Trainer):
         return trainer
     if isinstance(trainer, str) and trainer.lower() in TRAINERS:

@@ -148,6 +148,10 @@ class ContrastiveLearner(LayerLearner):
             hidden_sample = self.layer.sample_hidden(self.layer.sample_visible(hidden_sample, self.noise), self.noise)
         return self.layer.down(hidden_sample)
 
+    def data(self, batch: Sequence[Tensor]) -> Tensor:
+        """This rank's visible states."""
+        return self.ranks.part(batch[0])
+
     def gradients(self, data: Tensor) -> list[Tensor]:
         """The model's statistics less the data's, for each of the layer's parameters."""
         layer, settings = self.layer, self.settings
@@ -168,7 +172,7 @@ class ContrastiveLearner(LayerLearner):
 
     def step(self, batch: Sequence[Tensor], clock: Clock) -> None:
         settings = self.settings
-        gradients = self.ranks.average_(self.gradients(self.ranks.part(batch[0])))
+        gradients = self.ranks.average_(self.gradients(self.data(batch)))
         if self.is_centred:
             self.layer.shift_biases_(self.visible_centre, self.hidden_centre, 1)
         if self.uses_adam:

@@ -91,10 +91,12 @@ class PerturbationLearner(CreditLearner):
     def _visible_credit(self, visible: Tensor, hidden: Tensor, visible_input: Tensor) -> Tensor:
         """A loss with a term for each unit credits every unit with its own term, so one pair measures them all."""
         step = self._step_size(visible_input).mul_(0.3 if self.is_smooth else 3.0)
-        direction = 1.0 if self.is_smooth else self.noise.jitter(visible_input.shape)
-        pair = self.layer.visible_units.mean_(visible_input + self.mirror * (direction * step))
+        units = self.layer.visible_units
+        direction = 1.0 if self.is_smooth and units.are_separate else self.noise.jitter(visible_input.shape)
+        pair = units.mean_(visible_input + self.mirror * (direction * step))
         plus, minus = self.fitness.losses(visible, hidden.expand(2, -1, -1), pair)
-        return (plus - minus) * (direction / (2 * step))
+        differences = units.by_input(units.by_unit(plus - minus)) if self.has_unit_losses else plus - minus
+        return differences * (direction / (2 * step))
 
     def _mirrored(
         self, visible: Tensor, hidden_input: Tensor, direction: Tensor, step: Tensor

@@ -35,7 +35,7 @@ class GradientLearner(CreditLearner):
         hidden_input = layer.hidden_input(inputs)
         means = layer.hidden_units.mean_(hidden_input.clone())
         hidden = self.fitness.code_(layer, hidden_input) if self.fitness.hard_codes else means
-        reconstruction = layer.down(hidden)
-        visible_credit = layer.visible_units.backward_((reconstruction - visible).mul_(2), reconstruction)
+        reconstruction, backward = layer.visible_units.mean_with_backward_(layer.visible_input(hidden))
+        visible_credit = backward((reconstruction - visible).mul_(2))
         hidden_credit = layer.hidden_units.backward_(product(visible_credit, layer.weights), means)
         return hidden, visible_credit, hidden_credit

@@ -62,9 +62,11 @@ class LayerFit(Stateful):
     def completed(self, rows: Rows, gaps: Rows) -> Rows:
         """The rows with their missing cells inferred by the layer as it is when they are taken: a form of EM."""
 
+        n_steps = 10 if self.plan.visible_units.are_separate else 2  # a step costs mixed units far more
+        rows, gaps = rows.cached(), gaps.cached()
+
         def take(index: Index) -> Tensor:
-            layer = self.layer
-            return complete(lambda visible: layer.down(layer.up(visible)), rows.take(index), gaps.take(index), 10)
+            return complete(self.layer.round_trip, rows.take(index), gaps.take(index), n_steps)
 
         return Rows(len(rows), rows.width, take)
 
