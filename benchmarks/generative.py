@@ -1,17 +1,14 @@
-"""Likelihood, up-down, the autoencoder, imputation and anomalies. Pictures go to the folder in $PICTURES, if set."""
+"""Likelihood, up-down, the DBM, the autoencoder and filled images. Pictures go to the folder in $PICTURES, if set."""
 
 import os
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import SEEDS, images, main, row, spread, table, timed
-from sklearn.ensemble import IsolationForest
-from sklearn.experimental import enable_iterative_imputer  # noqa: F401
-from sklearn.impute import IterativeImputer, KNNImputer, SimpleImputer
-from sklearn.metrics import roc_auc_score
+from common import images, main, row, timed
+from sklearn.impute import KNNImputer, SimpleImputer
 
-from deepbelief import DBN, RBM, DBNAutoencoder, plots
+from deepbelief import DBM, DBN, RBM, DBNAutoencoder, plots
 from deepbelief.trainers import PCD
 
 
@@ -51,6 +48,14 @@ def up_down():
         row(name, f"{model.log_likelihood(test).mean():.1f}", seconds)
 
 
+def boltzmann():
+    data, trainers = images("mnist"), [PCD(learning_rate=0.002), PCD(max_evaluations=4000)]
+    model = DBM((500, 1000), trainer=trainers, pretrain_epochs=10, joint_epochs=3, learning_rate=0.001, random_state=0)
+    seconds, test = timed(partial(model.fit, binarised(data.X, 0, copies=10)))[1], binarised(data.test.X, 1)
+    for method in "ais", "reverse_ais":
+        row(method, f"{model.log_likelihood(test, method, n_steps=10_000).mean():.2f}", seconds)
+
+
 def samples():
     data = images("mnist")
     model = DBN((500, 500), trainer="pcd", pretrain_epochs=10, updown_epochs=8, use_labels=True, random_state=0)
@@ -74,23 +79,6 @@ def _rmse(filled, X, gappy):
     return np.sqrt(np.mean((filled - X)[np.isnan(gappy)] ** 2))
 
 
-def imputation():
-    """RMSE on the 20% of cells that are hidden, in standard deviations. Every method is fitted on the gappy rows."""
-    for name in "satellite", "vehicle":
-        errors = {}
-        for seed in SEEDS:
-            X = np.concatenate(table(name, seed)[:2]).astype(float)
-            X = (X - X.mean(0)) / X.std(0)
-            gappy = _hidden(X, seed)
-            filled = {"RBM": RBM(random_state=seed).fit(gappy).impute(gappy)}
-            filled |= {
-                peer.__name__: peer().fit_transform(gappy) for peer in (KNNImputer, IterativeImputer, SimpleImputer)
-            }
-            for method, values in filled.items():
-                errors.setdefault(method, []).append(_rmse(values, X, gappy))
-        row(name, *(f"{method} {spread(values)}" for method, values in errors.items()))
-
-
 def image_imputation():
     """50,000 images. KNNImputer's time is linear in the rows that it fills, so it fills 1,000 and is scaled up."""
     X = images("mnist").X[:50_000]
@@ -102,21 +90,5 @@ def image_imputation():
         row(type(peer).__name__, _rmse(filled, X[few], gappy[few]), 50 * seconds)
 
 
-def anomalies():
-    """ROC AUC on held-out rows of shuttle. The five rare classes are the anomalies."""
-    for with_high in False, True:
-        for is_clean in True, False:
-            ours, forest = [], []
-            for seed in SEEDS:
-                X, X_test, y, y_test = table("shuttle", seed)
-                is_rare, is_rare_test = (~np.isin(labels, ["Rad.Flow", "High"]) for labels in (y, y_test))
-                X, kept = X[(with_high | (y != "High")) & ~(is_clean & is_rare)], with_high | (y_test != "High")
-                auc = partial(roc_auc_score, is_rare_test[kept])
-                ours.append(auc(RBM(random_state=seed).fit(X).anomaly_score(X_test[kept])))
-                forest.append(auc(-IsolationForest(random_state=seed).fit(X).score_samples(X_test[kept])))
-            normal = "Rad.Flow and High" if with_high else "Rad.Flow"
-            row(normal, "normal rows" if is_clean else "all rows", f"{np.mean(ours):.4f}", f"{np.mean(forest):.4f}")
-
-
 if __name__ == "__main__":
-    main(partition, likelihood, up_down, samples, autoencoder, imputation, image_imputation, anomalies)
+    main(partition, likelihood, up_down, samples, autoencoder, boltzmann, image_imputation)

@@ -221,7 +221,7 @@ class Estimator(BaseEstimator, ABC):
         named = self.trainer if isinstance(self.trainer, list | tuple) else [self.trainer] * len(sizes)
         if len(named) != len(sizes):
             raise ValueError(f"There are {len(named)} trainers for {len(sizes)} layers; give one, or one a layer.")
-        automatic = self._automatic_trainer if self.encoding_.visible_units.are_separate else "pcd"
+        automatic = "pcd" if self.encoding_.visible_units.are_grouped else self._automatic_trainer
         named = [automatic if isinstance(name, str) and name == "auto" else name for name in named]
         hidden_units = HIDDEN_UNITS.get(self.hidden_units, hidden_units)
         plans, n_visible, visible_units = [], self.encoding_.width, self.encoding_.visible_units

@@ -70,9 +70,7 @@ class DBN(Greedy):
 
     def _plans(self, n_rows: int) -> list[LayerPlan]:
         batch_size = self._batch_size(n_rows)
-        automatic = min(
-            epochs_for(6000 if self.encoding_.visible_units.are_separate else 2000, n_rows, batch_size), 100
-        )
+        automatic = min(epochs_for(2000 if self.encoding_.visible_units.are_grouped else 6000, n_rows, batch_size), 100)
         return self._layer_plans(
             layer_sizes(self.hidden_layer_sizes), self.pretrain_epochs, automatic, batch_size, BERNOULLI
         )

@@ -98,7 +98,7 @@ class RBM(Greedy):
 
     def _plans(self, n_rows: int) -> list[LayerPlan]:
         batch_size, epochs = self._batch_size(n_rows), 10
-        if not self.encoding_.visible_units.are_separate:
+        if self.encoding_.visible_units.are_grouped:
             epochs = min(epochs_for(min(max(n_rows / 2, 300), 2000), n_rows, batch_size), 150)
         (plan,) = self._layer_plans([self.n_components], self.n_iter, epochs, batch_size, BERNOULLI)
         if not isinstance(self.learning_rate, str) and hasattr(plan.trainer, "learning_rate"):
@@ -143,7 +143,7 @@ class RBM(Greedy):
         return (
             states.bool().numpy()
             if is_binary
-            else self._to_user(self.encoding_.drawn(states, noise.numpy()), not layer.visible_units.are_separate, v)
+            else self._to_user(self.encoding_.drawn(states, noise.numpy()), layer.visible_units.are_grouped, v)
         )
 
     def score_samples(self, X: Any) -> np.ndarray:
@@ -156,6 +156,6 @@ class RBM(Greedy):
             return pseudo_log_likelihood(layer, visible) if is_binary else -layer.free_energy(visible)
 
         scores = rows.collect(score, "cpu").double().numpy()
-        for chunk in () if layer.visible_units.are_separate else rows.chunks():
+        for chunk in rows.chunks() if layer.visible_units.are_grouped else ():
             scores[chunk] += self.encoding_.log_base(dense_block(matrix, chunk)).sum(1)
         return scores

@@ -61,7 +61,7 @@ class Unsupervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Filling, A
         return lambda inputs: down(up(inputs))
 
     def _batch_size(self, n_rows: int, least: int = 10, most: int = 100) -> int:
-        least = least if self.encoding_.visible_units.are_separate else 100  # a step's cost there is mostly fixed
+        least = 100 if self.encoding_.visible_units.are_grouped else least  # a step's cost there is mostly fixed
         return min(max(n_rows // 100, least), most) if isinstance(self.batch_size, str) else self.batch_size
 
     def _read(self, X: Any, reset: bool = False) -> Matrix:

@@ -23,7 +23,7 @@ MEAN_FIELD_STEPS = 10
 class Extended(VisibleUnits):
     """The data's units, and then binary ones. Only the former have the noise `std`, so the latter undo it."""
 
-    name, have_density, are_separate = "extended", False, False
+    name, have_density = "extended", False
 
     data_units: VisibleUnits
     width: int  # of the data
@@ -32,6 +32,10 @@ class Extended(VisibleUnits):
     @property
     def is_binary(self) -> bool:  # type: ignore[override]
         return self.data_units.is_binary
+
+    @property
+    def are_grouped(self) -> bool:  # type: ignore[override]
+        return self.data_units.are_grouped
 
     def _sides(self, values: Tensor) -> tuple[Tensor, Tensor]:
         extra = values[..., self.width :]

@@ -34,11 +34,11 @@ class Completion(Stateful):
 
     @classmethod
     def of(cls, layer: Layer, units: Mixed) -> "Completion":
-        """Its first round starts near the layer's own pass up, and its output near the columns' shares."""
+        """From the layer's weights, shrunk: at full size they did no better than random ones on held-out rows."""
         weights, centre = layer.weights, units.resting_state.to(layer.weights.device)
-        up = torch.cat([weights, weights.new_zeros(len(units.n_inputs), layer.n_hidden)])
-        biases = [layer.hidden_input(centre[None])[0] * 0.3, torch.zeros_like(centre)]
-        return cls(Network([up, (weights.T * 0.1).contiguous()], biases, [RELU, LINEAR]), units)
+        up = torch.cat([weights * 0.3, weights.new_zeros(len(units.n_inputs), layer.n_hidden)])
+        biases = [layer.hidden_input(centre[None])[0] * 0.1, torch.zeros_like(centre)]
+        return cls(Network([up, (weights.T * 0.03).contiguous()], biases, [RELU, LINEAR]), units)
 
     def to(self, device: torch.device | str, copy: bool = False) -> "Completion":
         return replace(self, network=self.network.to(device, copy))

@@ -46,7 +46,7 @@ class Mixed(VisibleUnits):
     number's are a few ramps, so that neighbouring levels share their weights. The tensors run through the units.
     """
 
-    name, have_density, are_separate, caution = "mixed", False, False, 1.0
+    name, have_density, are_grouped, caution = "mixed", False, True, 1.0
 
     n_levels: Tensor
     n_inputs: Tensor

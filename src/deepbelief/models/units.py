@@ -62,7 +62,7 @@ class VisibleUnits(Units):
     """Units that can model data. `std` is the layer's noise level, which counts only if they `have_density`."""
 
     have_density: ClassVar[bool]  # the states are real, so the model follows a change of their scale
-    are_separate: ClassVar[bool] = True  # each unit has one input
+    are_grouped: ClassVar[bool] = False  # a unit may have several inputs
     loss: ClassVar[Loss]  # minus the log-likelihood of a reconstruction
 
     def mean_with_backward_(self, inputs: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:

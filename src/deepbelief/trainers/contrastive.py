@@ -58,10 +58,10 @@ class CD(Trainer):
     k: int = 1
     learning_rate: float | str = "auto"
     solver: str = "auto"
-    momentum: float = 0.9
+    momentum: float | str = 0.9
     initial_momentum: float = 0.5
     initial_epochs: int = 5
-    weight_decay: float = 0.0002
+    weight_decay: float | str = 0.0002
     centered: bool | str = "auto"
     sparsity_target: float | None = None
     sparsity_cost: float = 0.5
@@ -70,10 +70,10 @@ class CD(Trainer):
         "k": [COUNT],
         "learning_rate": [POSITIVE, AUTO],
         "solver": [StrOptions({"auto", "momentum", "adam"})],
-        "momentum": [FRACTION],
+        "momentum": [FRACTION, AUTO],
         "initial_momentum": [FRACTION],
         "initial_epochs": [COUNT_OR_ZERO],
-        "weight_decay": [NON_NEGATIVE],
+        "weight_decay": [NON_NEGATIVE, AUTO],
         "centered": ["boolean", AUTO],
         "sparsity_target": [FRACTION, None],
         "sparsity_cost": [NON_NEGATIVE],
@@ -94,12 +94,14 @@ class PCD(CD):
     n_temperatures : int
         Above 1, parallel tempering (Desjardins et al. 2010) with that many copies of each chain.
 
-    Also takes the parameters of `CD`, but defaults to the centred gradient, Adam and little weight decay.
+    Also takes the parameters of `CD`, but defaults to the centred gradient and Adam. "auto" is a momentum of 0.9 and
+    a weight decay of 1e-5; with mixed units, whose chains more easily fall behind the weights, it is 0.3 and 5e-4.
     """
 
     solver: str = "adam"
     initial_epochs: int = 0
-    weight_decay: float = 1e-5
+    momentum: float | str = "auto"
+    weight_decay: float | str = "auto"
     centered: bool | str = True
     n_chains: int | None = None
     n_temperatures: int = 1
@@ -114,6 +116,7 @@ def _automatic_rate(layer: Layer, uses_adam: bool, batch_size: int, is_persisten
     small_batch = min(batch_size / 100, 1.0) ** 0.5
     if uses_adam:
         scale = 2.0 if layer.binarises_reals else layer.visible_units.caution * layer.hidden_units.caution
+        scale *= 2 if is_persistent and layer.visible_units.are_grouped else 1
         n_units = layer.n_visible + layer.n_hidden
         # Persistent chains have to keep up with the weights, and mix more slowly in a large layer.
         return small_batch * scale * min(2 / n_units if is_persistent else 0.2 / n_units**0.5, 0.03)
@@ -128,10 +131,13 @@ class ContrastiveLearner(LayerLearner):
         self.uses_adam = settings.solver == "adam" or (settings.solver == "auto" and not layer.is_binary)
         automatic = _automatic_rate(layer, self.uses_adam, task.batch_size, isinstance(settings, PCD))
         self.rate = automatic if isinstance(settings.learning_rate, str) else settings.learning_rate
+        momentum, decay = (0.3, 5e-4) if layer.visible_units.are_grouped else (0.9, 1e-5)
+        self.momentum = momentum if isinstance(settings.momentum, str) else settings.momentum
+        self.decay = decay if isinstance(settings.weight_decay, str) else settings.weight_decay
         self.optimizers = (
             [AdamW(layer.parameters)]
             if self.uses_adam
-            else [Momentum([layer.weights], settings.weight_decay), Momentum(layer.parameters[1:])]
+            else [Momentum([layer.weights], self.decay), Momentum(layer.parameters[1:])]
         )
         self.evaluations_per_step = settings.k
         self.is_centred = layer.binarises_reals if settings.centered == "auto" else bool(settings.centered)
@@ -176,11 +182,11 @@ class ContrastiveLearner(LayerLearner):
         if self.is_centred:
             self.layer.shift_biases_(self.visible_centre, self.hidden_centre, 1)
         if self.uses_adam:
-            gradients[0].add_(self.layer.weights, alpha=settings.weight_decay)
+            gradients[0].add_(self.layer.weights, alpha=self.decay)
             rate = self.rate * (0.5 if clock.progress is None else one_cycle(clock.progress, 0.02))
-            self.optimizers[0].step(gradients, rate, settings.momentum, clock.share)
+            self.optimizers[0].step(gradients, rate, self.momentum, clock.share)
         else:
-            momentum = settings.initial_momentum if clock.epoch < settings.initial_epochs else settings.momentum
+            momentum = settings.initial_momentum if clock.epoch < settings.initial_epochs else self.momentum
             self.optimizers[0].step(gradients[:1], self.rate, momentum, clock.share)
             self.optimizers[1].step(gradients[1:], self.rate, momentum, clock.share)
         if self.is_centred:

@@ -92,7 +92,7 @@ class PerturbationLearner(CreditLearner):
         """A loss with a term for each unit credits every unit with its own term, so one pair measures them all."""
         step = self._step_size(visible_input).mul_(0.3 if self.is_smooth else 3.0)
         units = self.layer.visible_units
-        direction = 1.0 if self.is_smooth and units.are_separate else self.noise.jitter(visible_input.shape)
+        direction = 1.0 if self.is_smooth and not units.are_grouped else self.noise.jitter(visible_input.shape)
         pair = units.mean_(visible_input + self.mirror * (direction * step))
         plus, minus = self.fitness.losses(visible, hidden.expand(2, -1, -1), pair)
         differences = units.by_input(units.by_unit(plus - minus)) if self.has_unit_losses else plus - minus

@@ -62,7 +62,7 @@ class LayerFit(Stateful):
     def completed(self, rows: Rows, gaps: Rows) -> Rows:
         """The rows with their missing cells inferred by the layer as it is when they are taken: a form of EM."""
 
-        n_steps = 10 if self.plan.visible_units.are_separate else 2  # a step costs mixed units far more
+        n_steps = 2 if self.plan.visible_units.are_grouped else 10  # a step costs mixed units far more
         rows, gaps = rows.cached(), gaps.cached()
 
         def take(index: Index) -> Tensor:
