@@ -43,7 +43,7 @@ def test_likelihood_and_samples_match_enumeration(shape):
 def test_a_gaussian_density_integrates_to_one_in_the_users_units():
     rng = np.random.default_rng(0)
     X = (rng.normal(size=500) * 8 + rng.choice([100, 150], 500))[:, None]
-    model, grid = RBM(6, random_state=0).fit(X), np.linspace(-100, 350, 4000)
+    model, grid = RBM(6, visible_units="gaussian", random_state=0).fit(X), np.linspace(-100, 350, 4000)
     assert np.trapezoid(np.exp(model.log_likelihood(grid[:, None])), grid) == pytest.approx(1, abs=1e-3)
     assert model.log_partition(method="ais", n_steps=500).value == pytest.approx(model.log_partition().value, abs=0.1)
 

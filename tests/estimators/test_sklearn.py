@@ -10,7 +10,16 @@ from sklearn.neural_network import BernoulliRBM
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
-from deepbelief import DBN, RBM, BoostedDBNClassifier, BoostedDBNRegressor, DBNAutoencoder, DBNClassifier, DBNRegressor
+from deepbelief import (
+    DBM,
+    DBN,
+    RBM,
+    BoostedDBNClassifier,
+    BoostedDBNRegressor,
+    DBNAutoencoder,
+    DBNClassifier,
+    DBNRegressor,
+)
 
 SMALL = {
     "hidden_layer_sizes": (24,),
@@ -20,8 +29,9 @@ SMALL = {
     "preset": "fast",
 }
 ESTIMATORS = [
-    RBM(8, n_iter=2),
-    DBN((8, 4), pretrain_epochs=2),
+    RBM(8, n_iter=2, unroll_steps=0),
+    DBN((8, 4), pretrain_epochs=2, trainer="cd"),
+    DBM((8, 4), pretrain_epochs=1, joint_epochs=1),
     DBNAutoencoder((8, 2), pretrain_epochs=1, finetune_epochs=2),
     DBNClassifier(**SMALL),
     DBNRegressor(**SMALL),

@@ -172,7 +172,13 @@ def sample(
     rows = model.sample(count, steps, as_means=is_picture and not given, random_state=seed, **options)
     if output is None or not is_picture:
         table = pd.DataFrame(rows, columns=getattr(model, "feature_names_in_", None))
-        return write_table(table, output)
+        is_whole = [isinstance(column, Number) and column.is_whole for column in model.columns_.kinds]
+        whole = [
+            name
+            for name in table.columns[is_whole]
+            if table[name].dtype.kind == "f" and (table[name] % 1 == 0).all() and table[name].abs().max() < 2**53
+        ]
+        return write_table(table.astype(dict.fromkeys(whole, np.int64)), output)
     from deepbelief import plots  # Matplotlib is slow to import
 
     plots.save_figure(plots.plot_images(np.asarray(rows), plots.image_shape(model)).figure, output)

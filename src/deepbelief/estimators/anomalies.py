@@ -18,7 +18,7 @@ from deepbelief.estimators.unrolled import Unrolled
 from deepbelief.models.anomaly import AnomalyScale, threshold
 from deepbelief.models.relations import Relations
 
-_REFERENCE_ROWS = 500
+_REFERENCE_ROWS = 2000  # twenty of them lie beyond a threshold at 1%
 
 
 class Anomalies(Estimator, ABC):
@@ -72,7 +72,7 @@ class Anomalies(Estimator, ABC):
         is_held_out = np.zeros(n_rows, bool) if is_held_out is None else is_held_out
         held_out, others = np.flatnonzero(is_held_out), np.flatnonzero(~is_held_out)
         n_others = min(max(_REFERENCE_ROWS - len(held_out), 0), max(2**22 // plain.width, 100))
-        held_out = held_out[: 2 * _REFERENCE_ROWS]
+        held_out = held_out[:_REFERENCE_ROWS]
         block = dense_block(matrix, np.concatenate([held_out, others[fixed_sample(len(others), n_others)]]))
         scale = AnomalyScale(plain.encode(block).median(0).values, *torch.zeros(2, 0))
         if self.unrolled_:
@@ -80,7 +80,8 @@ class Anomalies(Estimator, ABC):
         signs = self._signs(block, scale)[0]
         if 0 < len(held_out) < len(block):
             new, seen = signs[: len(held_out), 0], signs[len(held_out) :, 0]
-            seen += new.median() - seen.median()
+            spreads = [(own - own.median()).abs().median().clamp(min=1e-6) for own in (new, seen)]
+            seen.sub_(seen.median()).mul_((spreads[0] / spreads[1]).clamp(1, 2)).add_(new.median())
         if self.relations_:  # as if each row had been left out of the covariance
             signs[:, -1] /= (1 - signs[:, -1] / self.relations_.n_rows).clamp(min=0.25)
         scale.calibrate(signs, self.relations_ is not None)

@@ -14,11 +14,11 @@ from deepbelief.optimizers.descent import AdamW, one_cycle
 
 # Chosen on five tables, with other hidden cells than the benchmarks'.
 _BATCH, _RATE, _DECAY_AT_2000_ROWS = 128, 0.01, 0.15
-_CHECKS, _PATIENCE = 20, 7  # on the held-out rows
+_CHECKS, _PATIENCE = 20, 5  # on the held-out rows
 
 
 class Unrolling(Learner):
-    """Keeps the averaged weights that do best on the held-out rows."""
+    """Keeps the last averaged weights that are within a standard error of the best on the held-out rows."""
 
     unsaved = ("held_out",)
 
@@ -32,7 +32,7 @@ class Unrolling(Learner):
         rows, gaps = (part.repeat(math.ceil(1000 / len(part)), 1) for part in held_out)
         self.held_out = rows, gaps, _hide(gaps, run.noise())
         self.n_weights, self.steps = network.weights[0].numel(), 0
-        self.best_loss, self.stale_checks = math.inf, 0
+        self.best_losses, self.stale_checks = rows.new_full((len(held_out[0]),), 1e6), 0
 
     def step(self, batch: Sequence[Tensor], clock: Clock) -> None:
         (rows, gaps), model = map(self.ranks.part, batch), self.model
@@ -50,13 +50,16 @@ class Unrolling(Learner):
     def end_epoch(self) -> dict[str, float]:
         rows, gaps, hidden = self.held_out
         surprise = self.average.surprise(rows, self.average.forward(rows, hidden)[0])
-        loss = float((surprise * (hidden - gaps)).sum() / (hidden - gaps).sum().clamp(min=1))
+        losses = (surprise * (hidden - gaps)).sum(1).view(-1, len(self.best_losses)).mean(0)
+        excess = losses - self.best_losses
         self.stale_checks += 1
-        if loss < self.best_loss:
+        if excess.mean() <= excess.std(correction=0) / math.sqrt(len(excess)):
             self.best.network.assign(self.average.network.parameters)
-            self.best_loss, self.stale_checks = loss, 0
+            self.stale_checks = 0
+        if excess.mean() < 0:
+            self.best_losses = losses
         self.is_done = self.stale_checks >= _PATIENCE
-        return {"gain": -loss}
+        return {"gain": -float(losses.mean())}
 
 
 def _hide(gaps: Tensor, noise: Noise) -> Tensor:
