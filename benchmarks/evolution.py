@@ -19,7 +19,11 @@ def contest(work, n_hidden, train, test, contenders, hard=False):
     for name, settings in contenders.items():
         errors, times = [], []
         for seed in SEEDS:
-            model, seconds = timed(partial(RBM(n_hidden, batch_size=100, random_state=seed, **settings).fit, train))
+            model, seconds = timed(
+                partial(
+                    RBM(n_hidden, visible_units="bernoulli", batch_size=100, random_state=seed, **settings).fit, train
+                )
+            )
             codes = model.transform(test)
             errors.append(((model.inverse_transform(codes > 0.5 if hard else codes) - test) ** 2).sum(1).mean())
             times.append(seconds)
@@ -47,7 +51,8 @@ def million():
 
 
 def million_memory():
-    fit = "import numpy, deepbelief; deepbelief.RBM(2000, trainer='es', n_iter=1).fit(numpy.random.rand(60000, 500))"
+    model = "deepbelief.RBM(2000, trainer='es', visible_units='bernoulli', n_iter=1)"
+    fit = f"import numpy, deepbelief; {model}.fit(numpy.random.rand(60000, 500))"
     subprocess.run([sys.executable, "-c", fit], check=True)
     row("peak GB of ES at 500 x 2000", resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from deepbelief import DBN, RBM, BoostedDBNClassifier, BoostedDBNRegressor, DBNAutoencoder, DBNClassifier, load
+from deepbelief import DBM, DBN, RBM, BoostedDBNClassifier, BoostedDBNRegressor, DBNAutoencoder, DBNClassifier, load
 from deepbelief.engine import loop
 from deepbelief.engine.checkpoint import Checkpoints
 from deepbelief.trainers import CMAES, PCD, TRAINERS
@@ -31,10 +31,7 @@ MODELS = [
 ]
 
 
-@pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
-def test_a_fit_stopped_after_every_epoch_ends_as_an_unbroken_one(model, digits, tmp_path, monkeypatch):
-    X, y = digits[0][:300].copy(), digits[1][:300]
-    X[::9, 20] = np.nan
+def unbroken_and_resumed(model, X, y, tmp_path, monkeypatch):
     unbroken, write = clone(model).set_params(random_state=0).fit(X, y), Checkpoints.write
 
     def write_and_stop(*arguments):
@@ -46,10 +43,29 @@ def test_a_fit_stopped_after_every_epoch_ends_as_an_unbroken_one(model, digits, 
     for _ in unbroken.history_:
         with pytest.raises(KeyboardInterrupt):
             clone(unbroken).set_params(checkpoint=tmp_path).fit(X, y)
-    resumed = clone(unbroken).set_params(checkpoint=tmp_path).fit(X, y)
+    return unbroken, clone(unbroken).set_params(checkpoint=tmp_path).fit(X, y)
+
+
+@pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
+def test_a_fit_stopped_after_every_epoch_ends_as_an_unbroken_one(model, digits, tmp_path, monkeypatch):
+    X, y = digits[0][:300].copy(), digits[1][:300]
+    X[::9, 20] = np.nan
+    unbroken, resumed = unbroken_and_resumed(model, X, y, tmp_path, monkeypatch)
     method = next(name for name in ("predict_proba", "predict", "transform") if hasattr(model, name))
     np.testing.assert_array_equal(getattr(resumed, method)(X), getattr(unbroken, method)(X))
     assert [r | {"seconds": 0} for r in resumed.history_] == [r | {"seconds": 0} for r in unbroken.history_]
+
+
+@pytest.mark.parametrize(
+    ("model", "hidden_share"),
+    [(RBM(4, n_iter=2, unroll_steps=12), 0.1), (DBM(joint_epochs=2, **STACK), 0.1), (RBM(4, n_iter=1), 0.85)],
+    ids=["unrolled", "DBM", "mostly empty"],
+)
+def test_a_model_of_a_table_resumes_too(model, hidden_share, tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = np.where(rng.random((200, 50)) < hidden_share, np.nan, rng.normal(size=(200, 50)))
+    unbroken, resumed = unbroken_and_resumed(model, X, None, tmp_path, monkeypatch)
+    np.testing.assert_array_equal(resumed.impute(X), unbroken.impute(X))
 
 
 def test_other_data_or_settings_are_refused(digits, tmp_path):

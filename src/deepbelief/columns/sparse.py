@@ -57,7 +57,8 @@ class SparseEncoding(Encoding):
             row_offsets = _row_offsets(rows, scaled - offsets[places], n_rows)
         shift, nothing = torch.from_numpy(centre + offsets * spread), torch.zeros(0, dtype=torch.int64)
         scaling = Scaling(shift, torch.from_numpy(1 / spread), shift, (-WILD, WILD), False)
-        number = Number(".", magnitude=int(np.log10(max(abs(values).max(), 1))))
+        decimal = "," if any(getattr(column, "decimal", None) == "," for column in columns.alike) else "."
+        number = Number(decimal, magnitude=int(np.log10(max(abs(values).max(), 1))))
         kinds = Columns(tuple(number if column.is_measured else column for column in columns.kinds))
         ramps = Ramps(nothing, nothing.float(), nothing.float())
         return cls(kinds, GAUSSIAN, scaling, True, nothing, ramps, torch.from_numpy(low), torch.from_numpy(high))

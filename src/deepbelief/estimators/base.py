@@ -171,10 +171,13 @@ class Estimator(BaseEstimator, ABC):
     def _read(self, X: Any, reset: bool = False) -> Matrix:
         """Check X, and return its values. `reset` fits the columns to it."""
         if reset:
-            return learn_columns(self, X)
+            return self._learn_columns(X)
         if not hasattr(self, "columns_"):
             check_is_fitted(self, "columns_")
         return parse(self, X)
+
+    def _learn_columns(self, X: Any, streams: bool = False) -> Matrix:
+        return learn_columns(self, X, streams)
 
     def _learn_encoding(self, matrix: Matrix, streams: bool = False) -> None:
         self.columns_: Columns

@@ -11,7 +11,7 @@ import scipy.sparse
 from deepbelief.engine.loop import Record, Run
 from deepbelief.engine.rows import Matrix, dense_block
 from deepbelief.estimators.base import Estimator
-from deepbelief.estimators.inputs import kept_copy, learn_columns
+from deepbelief.estimators.inputs import kept_copy
 from deepbelief.kernels.state import Stateful, remember
 
 SETTLED_ROWS = 500  # enough for a column's kind and scale, and few enough to train on again
@@ -70,7 +70,7 @@ class Streaming(Estimator, ABC):
         if is_start:
             X, *labels = map(_joined, zip(*kept, strict=True))  # type: ignore[assignment]
             kept, n_rows_at_start = ((X, *labels),) if n_rows < SETTLED_ROWS else (), n_rows
-            chunk = self._read_chunk(learn_columns(self, X, streams=True), *labels)
+            chunk = self._read_chunk(self._learn_columns(X, streams=True), *labels)
             self._learn_encoding(chunk[0], streams=True)
             self.history_ = []
         else:

@@ -64,10 +64,9 @@ class Unsupervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Filling, A
         least = 100 if self.encoding_.visible_units.are_grouped else least  # a step's cost there is mostly fixed
         return min(max(n_rows // 100, least), most) if isinstance(self.batch_size, str) else self.batch_size
 
-    def _read(self, X: Any, reset: bool = False) -> Matrix:
-        if reset:
-            self.column_types_: list[Any] | None = types_of(X) if isinstance(X, pd.DataFrame) else None
-        return super()._read(X, reset)
+    def _learn_columns(self, X: Any, streams: bool = False) -> Matrix:
+        self.column_types_: list[Any] | None = types_of(X) if isinstance(X, pd.DataFrame) else None
+        return super()._learn_columns(X, streams)
 
     def _weighted(self, matrix: Matrix, sample_weight: Any) -> tuple[Matrix, np.ndarray]:
         """Rows in proportion to their weights, with their numbers in X. Small whole weights repeat a row exactly."""
