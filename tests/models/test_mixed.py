@@ -160,6 +160,12 @@ def test_each_column_gets_the_guess_that_suits_it():
     np.testing.assert_allclose(weights, [[1, 0, 0], [0, 1, 0]], atol=0.11)
 
 
+def test_one_lucky_cell_does_not_earn_a_guess_its_full_weight():
+    truth, guess = torch.zeros(2, 300, 1)
+    truth[0], guess[0] = 10, 3
+    assert blend_weights(torch.stack([guess, guess * 0]), truth, torch.ones(300, 1), torch.arange(1))[0] < 0.5
+
+
 def test_the_gradient_on_known_cells_matches_autograd_on_the_dense_table():
     noise = Noise(0)
     table, weights, chances = noise.normal((9, 7)), noise.normal((7, 4)), noise.uniform((9, 7))

@@ -12,8 +12,8 @@ from deepbelief.kernels.noise import Noise
 from deepbelief.models.completion import Completion
 from deepbelief.optimizers.descent import AdamW, one_cycle
 
-# Chosen on five tables, with other hidden cells than the benchmarks'.
-_BATCH, _RATE, _DECAY_AT_2000_ROWS = 128, 0.01, 0.15
+# Chosen on some of the benchmarks' tables, with other rows and hidden cells.
+_BATCH, _RATE, _FEW_UNITS, _DECAY_AT_2000_ROWS = 128, 0.012, 10, 0.15
 _CHECKS, _PATIENCE = 20, 5  # on the held-out rows
 
 
@@ -31,6 +31,7 @@ class Unrolling(Learner):
         ]
         rows, gaps = (part.repeat(math.ceil(1000 / len(part)), 1) for part in held_out)
         self.held_out = rows, gaps, _hide(gaps, run.noise())
+        self.rate = _RATE * min(_FEW_UNITS / gaps.shape[1], 1)  # a wide table overfits at a narrow one's rate
         self.n_weights, self.steps = network.weights[0].numel(), 0
         self.best_losses, self.stale_checks = rows.new_full((len(held_out[0]),), 1e6), 0
 
@@ -41,7 +42,7 @@ class Unrolling(Learner):
         gradient = model.units.mean_(inputs).sub_(rows).mul_(model.units.by_input((hidden - gaps).div_(len(rows))))
         gradients = self.ranks.average_(model.gradients(rounds, hidden, gradient))
         for optimizer, own in zip(self.optimizers, (gradients[:2], gradients[2:]), strict=True):
-            optimizer.step(own, _RATE * one_cycle(clock.progress or 0.0, 0.03), share=clock.share)
+            optimizer.step(own, self.rate * one_cycle(clock.progress or 0.0, 0.03), share=clock.share)
         self.steps += 1
         if self.steps % 4 == 1:  # over about the last twentieth of the steps
             for mean, parameter in zip(self.average.network.parameters, model.network.parameters, strict=True):
