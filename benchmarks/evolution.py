@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 from common import SEEDS, error, images, main, row, spread, timed
+from sklearn.linear_model import LogisticRegression
 
 from deepbelief import DBN, RBM, DBNClassifier
 from deepbelief.trainers import CD, CMAES, ES, Gradient
@@ -63,14 +64,32 @@ def hard_codes():
     contest("hard codes, 784 x 64", 64, images("mnist").X, images("mnist").test.X, contenders, hard=True)
 
 
+def read_out():
+    """Test error in % of a logistic regression on 256 features, after three passes over all images."""
+    data = images("mnist")
+    trainers = {"CD": CD(), "sparse CD": CD(sparsity_target=0.1), "sparse ES": ES(fitness="sparse")}
+    for name, trainer in trainers.items():
+        errors, times = [], []
+        for seed in SEEDS:
+            model, seconds = timed(partial(RBM(256, trainer=trainer, n_iter=3, random_state=seed).fit, data.X))
+            order, test = np.random.default_rng(seed).permutation(len(data)), model.transform(data.test.X)
+            readers = (
+                LogisticRegression().fit(model.transform(data.X[order[:n]]), data.y[order[:n]]) for n in (1000, 10_000)
+            )
+            errors.append([error(reader, test, data.test.y) for reader in readers])
+            times.append(seconds)
+        row(name, *map(spread, np.transpose(errors)), np.median(times))
+
+
 def classification():
     """Test error in % of 784-256-128-10 with binary units, after the same plain fine-tuning.
 
     Pre-training makes three passes a layer over all 60,000 images.
     """
     data = images("mnist")
-    trainers = {"none": "cd", "CD": "cd", "Gradient": "gradient", "ES": "es", "ES, denoising": ES(fitness="denoising")}
+    trainers = {"none": "cd", "CD": "cd", "Gradient": "gradient", "ES": ES(), "ES, denoising": ES(fitness="denoising")}
     plain = {
+        "cv": None,
         "hidden_units": "bernoulli",
         "adversarial_radius": 0.0,
         "weight_decay": 0.01,
@@ -92,4 +111,4 @@ def classification():
 
 
 if __name__ == "__main__":
-    main(full_size, paper_size, million, million_memory, hard_codes, classification)
+    main(full_size, paper_size, million, million_memory, hard_codes, read_out, classification)

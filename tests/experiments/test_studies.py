@@ -11,9 +11,11 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from deepbelief import RBM, BoostedDBNClassifier, DBNClassifier, compare, plots
+from deepbelief.data.dataset import Dataset
 from deepbelief.data.loading import load_dataset
 from deepbelief.experiments import papers
 from deepbelief.experiments.study import Workers
+from deepbelief.experiments.trial import few_labels
 from deepbelief.trainers import CD
 
 SMALL = {"hidden_layer_sizes": (8, 6), "epochs": 2, "finetune_epochs": 2, "n_trials": 3, "n_jobs": 1}
@@ -162,3 +164,21 @@ def test_plots_draw_the_model_on_the_given_axis(digits):
     plots.plot_samples(model, axes[3])
     plots.plot_row_weights(BoostedDBNClassifier((4,), n_estimators=2, finetune_epochs=1).fit(X, y), axes[4])
     assert all(ax.has_data() for ax in axes)
+
+
+def test_a_study_over_the_number_of_labels(cli, digits, tmp_path):
+    options = {"n_trials": 2, "hidden_layer_sizes": (16,), "epochs": 1, "finetune_epochs": 10, "n_jobs": 1}
+    results = compare(*digits, ["cd"], n_labels=[600, 20], folder=tmp_path, **options)
+    errors = results.by_labels.pivot(index="trainer", columns="labels", values="mean")
+    assert (errors.index.tolist(), errors.columns.tolist()) == (["cd", "gradient", "no pre-training"], [20, 600])
+    assert (errors[600] < errors[20] - 0.1).all()
+    assert results.by_labels["p_value"].isna().tolist() == [True, False, False] * 2
+    assert (tmp_path / "labels.png").exists()
+    assert "from 10 to the 1,438" in cli("compare", "digits", "--labels", "5,50", "-o", tmp_path, ok=False).stderr
+
+
+def test_few_labels_cover_every_class_and_are_among_more():
+    data = Dataset(np.arange(200)[:, None], np.repeat([0, 1, 2], [150, 48, 2]))
+    (few, rest), (more, _) = (few_labels(data, n, 0) for n in (3, 40))
+    assert (sorted(few.y), len(rest), np.bincount(more.y).tolist()) == ([0, 1, 2], 197, [29, 10, 1])
+    assert np.isin(few.X, more.X).all()

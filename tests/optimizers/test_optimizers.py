@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from deepbelief.kernels.noise import Noise
 from deepbelief.kernels.state import restore, snapshot
-from deepbelief.optimizers import DiagonalCMA, FullCMA, Genetic, LimitedCMA, whitened
+from deepbelief.optimizers import DiagonalCMA, FullCMA, Genetic, LimitedCMA, Restarts, whitened
 from deepbelief.optimizers.conjugate import conjugate_gradient
 from deepbelief.optimizers.descent import AdamW, Momentum
 
@@ -213,3 +213,56 @@ def test_whitened_adam_finds_the_least_squares_fit(most_rotated, smallest_spread
     for rate in np.linspace(0.2, 0, 1000):
         optimizer.step(inputs, (inputs @ weights + bias - targets) / 200, rate, 1.0)
     np.testing.assert_allclose(torch.cat([weights, bias[None]]), exact, atol=0.01)
+
+
+@pytest.mark.parametrize("kind", ALL)
+@pytest.mark.parametrize(
+    ("start", "sigma", "size", "cause"),
+    [
+        ([], 1.0, None, "one or more"),
+        ([[1.0, 2.0]], 1.0, None, "vector"),
+        ([1.0, np.nan], 1.0, None, "NaN"),
+        ([1.0], 0.0, None, "positive"),
+        ([1.0], np.nan, None, "positive"),
+        (torch.tensor([1e9]), 0.1, None, "rounding"),
+        ([1.0], 1.0, 1, "at least 4"),
+    ],
+)
+def test_a_bad_start_is_named(kind, start, sigma, size, cause):
+    with pytest.raises(ValueError, match=cause):
+        kind(start, sigma, size)
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_every_optimiser_stops_and_says_why(kind):
+    noise = Noise(0)
+
+    def reason(objective):
+        search = Restarts(kind, [1, 2, 3], 0.5, n_restarts=0)
+        search.minimise(objective, 100_000)
+        return search.stop_reason, search.best
+
+    why, best = reason(lambda x: x.square().sum(1))
+    assert why in ("converged", "flat")
+    assert best.norm() < 0.05
+    assert reason(lambda x: x.new_ones(len(x)))[0] == "flat"
+    assert reason(lambda x: noise.normal(x.shape[:1]))[0] in ("stagnant", "converged")
+    assert kind is Genetic or reason(lambda x: x[:, 0])[0] == "diverged"
+
+
+def rastrigin(x):
+    return (x**2 - 10 * (2 * np.pi * x).cos() + 10).sum(1)
+
+
+def test_a_growing_population_finds_the_optimum_that_one_run_misses():
+    for seed in range(3):
+        one, many = (Restarts(FullCMA, [3] * 5, 2.0, seed=seed, n_restarts=n).minimise(rastrigin) for n in (0, 6))
+        assert many.norm() < 1e-4 < 0.9 < one.norm()
+
+
+def test_restarts_resume_from_a_snapshot_of_a_later_run():
+    first, second = (Restarts(FullCMA, [3] * 4, 2.0, n_restarts=2) for _ in range(2))
+    while first.n_runs < 2 or first.rules.generation < 5:
+        first.generation_on(rastrigin)
+    restore(second, snapshot(first))
+    assert_close(second.minimise(rastrigin), first.minimise(rastrigin), rtol=0, atol=0)

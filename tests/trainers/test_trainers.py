@@ -7,11 +7,11 @@ import torch
 from conftest import all_states, joint_table, tiny_layer
 from torch.testing import assert_close
 
-from deepbelief import DBN, RBM, DivergenceError
+from deepbelief import DBN, RBM, DBNClassifier, DivergenceError
 from deepbelief.engine.loop import Clock, Run
 from deepbelief.kernels.noise import Noise
 from deepbelief.models.units import UNITS
-from deepbelief.trainers import CD, CMAES, ES, GA, PCD, TRAINERS, Evolution, Gradient
+from deepbelief.trainers import CD, CMAES, ES, GA, PCD, TRAINERS, Evolution, Fitness, Gradient
 from deepbelief.trainers.base import Task
 
 
@@ -254,3 +254,32 @@ def test_optimisers_that_give_one_candidate_at_a_time(digits):
     np.testing.assert_array_equal(pairs.components_, singly.components_)
     assert pairs.history_[-1]["evaluations"] == singly.history_[-1]["evaluations"]
     assert pairs.reconstruction_error(X).mean() < 0.8 * RBM(4, n_iter=0).fit(X).reconstruction_error(X).mean()
+
+
+def test_a_population_that_has_converged_restarts_and_then_ends_the_layer():
+    X = np.eye(2)[[0, 1] * 5]
+    trainer = CMAES(n_restarts=1, fitness=lambda v, h, r: (r - v).abs().round())
+    history = RBM(1, trainer=trainer, n_iter=500, random_state=0).fit(X).history_
+    sizes = np.diff([0, *(record["evaluations"] for record in history)])
+    assert len(history) < 500
+    assert sizes[-1] == 2 * sizes[0]
+
+
+@pytest.mark.parametrize("kind", [ES, CMAES, GA])
+def test_the_sparse_objective_turns_units_off_and_still_reconstructs(kind, digits):
+    X = digits[0][:, 24:40]
+    dense, sparse = (
+        RBM(10, trainer=kind(fitness=Fitness(sampled_codes=True, activity_cost=cost)), n_iter=15, random_state=0).fit(X)
+        for cost in (0.0, 0.5)
+    )
+    assert sparse.transform(X).mean() < 0.6 * dense.transform(X).mean()
+    assert sparse.reconstruction_error(X).mean() < 0.7 * X.var(0).sum()
+
+
+def test_a_supervised_model_takes_es_by_name_with_the_sparse_objective(digits):
+    def outputs(trainer):
+        model = DBNClassifier((8,), trainer=trainer, cv=None, pretrain_epochs=1, finetune_epochs=1, random_state=0)
+        return model.fit(*digits).predict_proba(digits[0][:5])
+
+    assert np.array_equal(outputs("es"), outputs(ES(fitness="sparse")))
+    assert not np.array_equal(outputs("es"), outputs(ES()))

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from deepbelief.cli.output import print_table, say
-from deepbelief.cli.training import parse_layers
+from deepbelief.cli.training import parse_counts
 from deepbelief.data.loading import load_dataset
 from deepbelief.data.options import ReadOptions
 from deepbelief.experiments import comparison, papers
@@ -26,10 +26,17 @@ def _show(results: Results, folder: Path) -> None:
 
 
 def compare(
-    source: str, read_options: ReadOptions, shrink: int | None, layers: str | None, folder: Path, **options: Any
+    source: str,
+    read_options: ReadOptions,
+    shrink: int | None,
+    layers: str | None,
+    labels: str | None,
+    folder: Path,
+    **options: Any,
 ) -> None:
     data = load_dataset(source, read_options)
-    options |= {"hidden_layer_sizes": parse_layers(layers)} if layers else {}
+    options |= {"hidden_layer_sizes": parse_counts(layers)} if layers else {}
+    options |= {"n_labels": parse_counts(labels, "--labels")} if labels else {}
     _show(comparison.compare(data.shrunk(shrink) if shrink else data, folder=folder, **options), folder)
 
 

@@ -48,10 +48,10 @@ class Procedure:
     restart: bool
 
 
-def parse_layers(layers: str) -> tuple[int, ...]:
-    sizes = [size.strip() for size in layers.split(",")]
+def parse_counts(counts: str, option: str = "--layers") -> tuple[int, ...]:
+    sizes = [size.strip() for size in counts.split(",")]
     if not all(size.isdecimal() and int(size) for size in sizes):
-        raise ValueError(f"--layers takes positive whole numbers with commas, such as 500,500,2000, not {layers!r}.")
+        raise ValueError(f"{option} takes positive whole numbers with commas, such as 500,500,2000, not {counts!r}.")
     return tuple(map(int, sizes))
 
 
@@ -72,7 +72,7 @@ def estimator_settings(trainer: str, layers: str | None, assignments: list[str],
         as_trainer(name)
     settings["trainer"] = names[0] if len(names) == 1 else names
     if layers is not None:
-        settings["hidden_layer_sizes"] = parse_layers(layers)
+        settings["hidden_layer_sizes"] = parse_counts(layers)
     for assignment in assignments:
         name, equals, text = assignment.partition("=")
         if not equals:

@@ -106,7 +106,7 @@ class Estimator(BaseEstimator, ABC):
     def set_params(self, **params: Any) -> Self:
         """As in scikit-learn, and `trainer__k` also reaches a trainer given by name. A shared trainer is copied."""
         if any(name.startswith("trainer__") for name in params):
-            params["trainer"] = copy.copy(as_trainer(params.get("trainer", self.trainer)))
+            params["trainer"] = copy.copy(self._as_trainer(params.get("trainer", self.trainer)))
         return super().set_params(**params)
 
     @property
@@ -228,7 +228,7 @@ class Estimator(BaseEstimator, ABC):
         named = [automatic if isinstance(name, str) and name == "auto" else name for name in named]
         hidden_units = HIDDEN_UNITS.get(self.hidden_units, hidden_units)
         plans, n_visible, visible_units = [], self.encoding_.width, self.encoding_.visible_units
-        for trainer, n_hidden in zip(map(as_trainer, named), sizes, strict=True):  # type: ignore[arg-type]
+        for trainer, n_hidden in zip(map(self._as_trainer, named), sizes, strict=True):
             if n_visible * n_hidden > MAX_WEIGHTS:
                 raise ValueError(
                     f"A layer of {n_visible:,} x {n_hidden:,} passes the limit of {MAX_WEIGHTS:,} weights."
@@ -242,6 +242,9 @@ class Estimator(BaseEstimator, ABC):
             plans.append(LayerPlan(trainer, n_hidden, visible_units, hidden_units, passes, rows, self._visible_noise()))
             n_visible, visible_units = n_hidden, hidden_units.as_visible
         return plans
+
+    def _as_trainer(self, trainer: Any) -> Trainer:
+        return as_trainer(trainer)
 
     def _visible_noise(self) -> float:
         return 0.5

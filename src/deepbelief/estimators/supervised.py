@@ -29,6 +29,7 @@ from deepbelief.models.losses import SOFTMAX, Loss
 from deepbelief.models.network import Network
 from deepbelief.models.predictor import Predictor
 from deepbelief.models.units import BERNOULLI, RELU
+from deepbelief.trainers import ES, Trainer
 from deepbelief.trainers.base import AUTO, COUNT, COUNT_OR_ZERO, FRACTION, NON_NEGATIVE, POSITIVE
 from deepbelief.trainers.pretrain import pretrain
 
@@ -154,6 +155,14 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
 
     def as_predictor(self) -> Predictor:
         return self.predictor_
+
+    def _as_trainer(self, trainer: Any) -> Trainer:
+        """By name alone, ES gets the objective whose features predict best."""
+        return (
+            ES(fitness="sparse")
+            if isinstance(trainer, str) and trainer.lower() == "es"
+            else super()._as_trainer(trainer)
+        )
 
     def _visible_noise(self) -> float:
         return 0.4 if self.encoding_.visible_units.have_density else 1.0

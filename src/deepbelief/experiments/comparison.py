@@ -1,7 +1,7 @@
 """A fair comparison of trainers on any data."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from deepbelief.experiments.report import write_report
 from deepbelief.experiments.results import Results
 from deepbelief.experiments.study import Study, Workers
 from deepbelief.files import PathLike
-from deepbelief.trainers import Gradient, Trainer, as_trainer
+from deepbelief.trainers import Gradient, Trainer
 
 
 def compare(
@@ -33,6 +33,7 @@ def compare(
     evaluations: int | None = None,
     seconds: float | None = None,
     finetune_epochs: int | None = None,
+    n_labels: Sequence[int] = (),
     random_state: int = 0,
     n_jobs: int = -1,
     scheduler: str | None = None,
@@ -51,6 +52,9 @@ def compare(
         Receives each trial as it ends, and then the tables, plots and report. A study found there goes on.
     epochs, evaluations, seconds : number or None
         The budget for each layer: one of them, or else 10 epochs.
+    n_labels : sequence of int
+        Run every method with each of these numbers of labels. Pre-training still sees all rows, and nothing else
+        uses the unlabelled ones, so the comparison shows what pre-training is worth.
     n_jobs, scheduler
         Trials run through joblib, or on the Dask scheduler at this address, with the same results.
 
@@ -75,17 +79,34 @@ def compare(
         )
 
     methods = {}
-    for name, trainer in _named(trainers).items():
+    for name, trainer in _named(trainers, template._as_trainer).items():
         budgeted = clone(trainer).set_params(max_evaluations=evaluations, max_seconds=seconds)
         budgeted.check(1, 1)
         methods[name] = clone(template).set_params(trainer=budgeted)
     if data.y is not None:
         methods["no pre-training"] = clone(template).set_params(pretrain_epochs=0)
-    study = Study("Comparison of trainers", methods, data, range(random_state, random_state + n_trials))
+    counts = {f"{name}, {n:,} labels": (name, n) for n in _checked_counts(n_labels, data) for name in methods}
+    if counts:  # without a push there is no consistency loss
+        methods = {key: clone(methods[name]).set_params(adversarial_radius=0.0) for key, (name, _) in counts.items()}
+    study = Study(
+        "Comparison of trainers", methods, data, range(random_state, random_state + n_trials), label_counts=counts
+    )
     results = study.run(folder, Workers(n_jobs, scheduler, verbose))
     if folder is not None:
         write_report(results, folder)
     return results
+
+
+def _checked_counts(n_labels: Sequence[int], data: Dataset) -> list[int]:
+    if len(n_labels) and data.y is None:
+        raise ValueError("Numbers of labels need a target.")
+    for count in n_labels:
+        fewest = 2 if data.is_regression else pd.Series(np.asarray(data.y).ravel()).nunique()
+        if not (isinstance(count, int | np.integer) and fewest <= count <= len(data)):
+            raise ValueError(
+                f"A number of labels must be from {fewest} to the {len(data):,} training rows, not {count}."
+            )
+    return sorted(map(int, set(n_labels)))
 
 
 def _dataset(X: Any, y: Any) -> Dataset:
@@ -100,7 +121,9 @@ def _dataset(X: Any, y: Any) -> Dataset:
     return Dataset(X, targets, is_regression=looks_continuous(targets))
 
 
-def _named(trainers: Sequence[str | Trainer] | Mapping[str, str | Trainer]) -> dict[str, Trainer]:
+def _named(
+    trainers: Sequence[str | Trainer] | Mapping[str, str | Trainer], as_trainer: Callable[[Any], Trainer]
+) -> dict[str, Trainer]:
     if isinstance(trainers, Mapping):
         named = {name: as_trainer(trainer) for name, trainer in trainers.items()}
     else:

@@ -1,6 +1,7 @@
 """A study's figures."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,25 @@ def _prediction(results: Results, records: pd.DataFrame, x: str) -> Figure:
     return _with_legend(figure)
 
 
+def _by_labels(table: pd.DataFrame) -> Figure:
+    figure, ((ax,),) = _grid(1, 1, height=3.9)
+    scale = 100 if (table["metric"] == "test_error").all() else 1
+    for trainer, own in table.groupby("trainer", sort=False):
+        ax.errorbar(
+            own["labels"],
+            own["mean"] * scale,
+            own["std"].fillna(0) * scale,
+            marker="o",
+            capsize=3,
+            label=as_text(trainer),
+        )
+    ax.set(xlabel="labels", ylabel="test error, %" if scale > 1 else "test RMSE", xscale="log")
+    ax.set_xticks(counts := table["labels"].unique(), [f"{count:,}" for count in counts])
+    ax.xaxis.set_minor_formatter(NullFormatter())
+    ax.grid(alpha=0.25)
+    return _with_legend(figure)
+
+
 def _panels(pictures: dict[str, np.ndarray], shape: tuple[int, ...] | None, signed: bool = False) -> Figure:
     n_columns = 2 if len(pictures) == 4 else min(len(pictures), 3)
     figure, axes = _grid(-(-len(pictures) // n_columns), n_columns, height=1.6 if shape else 3.1)
@@ -95,6 +115,11 @@ def _panels(pictures: dict[str, np.ndarray], shape: tuple[int, ...] | None, sign
 def study_figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
     """Each figure with its file name and caption."""
     curves, shape = results.curves, results.held_out.image_shape
+    if results.label_counts:
+        yield "labels", "Test error by the number of labels", _by_labels(results.by_labels)
+        most = results.by_labels.loc[results.by_labels["labels"] == results.by_labels["labels"].max(), "method"]
+        results = replace(results, raw_trials=[trial for trial in results.raw_trials if trial["method"] in set(most)])
+        curves = results.curves  # the other figures show the largest number alone
     pretraining = curves[curves["stage"] == "pretrain"]
     for metric, caption in _RECONSTRUCTION.items() if len(pretraining) else ():
         yield metric, caption, _pretraining(results, pretraining, metric)

@@ -60,6 +60,7 @@ def write_report(results: Results, folder: PathLike) -> None:
     for name, table in {"summary": results.summary, "trials": results.trials, "curves": results.curves}.items():
         write_table(table, folder / f"{name}.csv")
     title = escape(settings["title"])
+    reference = "the first method with as many labels" if results.label_counts else escape(results.methods[0])
     groups = {
         "Prediction after fine-tuning": [m for m in metrics if m.startswith(("test", "train"))],
         "Mean-field reconstruction of held-out rows": [m for m in metrics if m.startswith(("stack", "mean_field"))],
@@ -70,7 +71,7 @@ def write_report(results: Results, folder: PathLike) -> None:
     parts = [
         f"<h1>{title}</h1>",
         f"<p>Trials of each method: {len(settings['seeds'])}. Tables give the mean, its 95% confidence interval, and "
-        f"the p-value of a t-test against {escape(results.methods[0])}, paired by seed and not corrected for the "
+        f"the p-value of a t-test against {reference}, paired by seed and not corrected for the "
         "number of tests. Bands are one standard deviation. Above layer 1 each method reconstructs its own features, "
         "so compare only the whole stack's error there. Memory is the peak of the process that ran the trial.</p>",
     ]

@@ -28,6 +28,7 @@ class Results:
     raw_trials: list[Trial]
     held_out: Dataset
     exhibits: list[Exhibit] = field(default_factory=list)  # those particular to this study
+    label_counts: dict[str, tuple[str, int]] = field(default_factory=dict)  # a method's trainer, and its labels
 
     @property
     def methods(self) -> list[str]:
@@ -37,6 +38,17 @@ class Results:
     def trials(self) -> pd.DataFrame:
         """One row for each method and seed, with its final figures."""
         return pd.DataFrame({"method": t["method"], "seed": t["seed"]} | t["figures"] for t in self.raw_trials)
+
+    @cached_property
+    def by_labels(self) -> pd.DataFrame:
+        """The summary of the test error, with columns for the `trainer` and its number of `labels`."""
+        counts = pd.DataFrame.from_dict(self.label_counts, "index", columns=["trainer", "labels"])
+        return self.summary[self.summary["metric"].isin(["test_error", "test_rmse"])].join(counts, "method", "inner")
+
+    def _reference(self, method: str) -> str:
+        """The first method with as many labels."""
+        counts = {name: count for name, (_, count) in self.label_counts.items()}
+        return next(name for name in self.methods if counts.get(name) == counts.get(method))
 
     @cached_property
     def curves(self) -> pd.DataFrame:
@@ -57,7 +69,7 @@ class Results:
                     half_width = stats.t.ppf(0.975, len(values) - 1) * values.sem() if len(values) > 1 else np.nan
                     row = {"method": method, "metric": metric, "trials": len(values), "mean": values.mean()}
                     spread = {"std": values.std(), "ci95": half_width}
-                    rows.append(row | spread | {"p_value": _paired_p(table[method], table[self.methods[0]])})
+                    rows.append(row | spread | {"p_value": _paired_p(table[method], table[self._reference(method)])})
         return pd.DataFrame(rows)
 
     @property

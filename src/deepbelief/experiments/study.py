@@ -4,7 +4,7 @@ import hashlib
 import json
 import platform
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,7 @@ class Study:
     data: Dataset
     seeds: range
     n_threads: int = 1
+    label_counts: dict[str, tuple[str, int]] = field(default_factory=dict)  # a method's trainer, and its labels
 
     def run(self, folder: PathLike | None, workers: Workers) -> Results:
         """Run the trials that the folder does not hold yet. More seeds or methods may be added to a study."""
@@ -55,7 +56,7 @@ class Study:
                     store.write(trial)
                 bar.advance_to(len(done) / len(wanted))
         run = {"title": self.title, "seeds": list(self.seeds), "versions": _versions()}
-        return Results(run | settings, [done[key] for key in wanted], self.data.test)
+        return Results(run | settings, [done[key] for key in wanted], self.data.test, label_counts=self.label_counts)
 
     def _settings(self) -> dict[str, Any]:
         parts = [self.data, self.data.test]
@@ -69,7 +70,8 @@ class Study:
 
     def _results(self, keys: list[tuple[str, int]], workers: Workers) -> Iterator[Trial]:
         def arguments(method: str, seed: int, data: Any) -> tuple[Any, ...]:
-            return method, self.methods[method], seed, data, self.n_threads, seed == self.seeds[0]
+            n_labels = self.label_counts[method][1] if self.label_counts else None
+            return method, self.methods[method], seed, data, self.n_threads, seed == self.seeds[0], n_labels
 
         data = replace(self.data, table=None)
         if workers.scheduler is None:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import psutil
 import torch
 from sklearn.base import clone
@@ -102,16 +103,37 @@ def _prediction_errors(model: Any, parts: dict[str, Dataset]) -> dict[str, float
     return {f"{name}_{metric}": quality(model, part)[metric] for name, part in parts.items()}
 
 
-def run_trial(method: str, template: Any, seed: int, data: Dataset, n_threads: int, keeps_pictures: bool) -> Trial:
+def few_labels(data: Dataset, n_labels: int, seed: int) -> tuple[Dataset, Dataset]:
+    """Random rows in the classes' shares, with at least one of each, and the others. Fewer are among more."""
+    order = np.random.default_rng(seed).permutation(len(data))
+    classes = np.zeros(len(data)) if data.is_regression else pd.factorize(np.asarray(data.y).ravel())[0]
+    by_class = pd.Series(order).groupby(classes[order])
+    order = order[np.argsort((by_class.cumcount() / by_class.transform("size")).to_numpy(), kind="stable")]
+    return data.rows(np.sort(order[:n_labels])), data.rows(np.sort(order[n_labels:]))
+
+
+def run_trial(
+    method: str,
+    template: Any,
+    seed: int,
+    data: Dataset,
+    n_threads: int,
+    keeps_pictures: bool,
+    n_labels: int | None = None,
+) -> Trial:
     assert data.test is not None
-    observer, model = _Observer(data, data.test), clone(template).set_params(random_state=seed)
+    held_out, options = data.test, {}
+    if n_labels is not None and n_labels < len(data):
+        data, others = few_labels(data, n_labels, seed)
+        options["X_unlabeled"] = others.X
+    observer, model = _Observer(data, held_out), clone(template).set_params(random_state=seed)
     with _threads(n_threads), _memory_samples() as memory:
-        model.fit(data.X, data.y, monitor=observer)
+        model.fit(data.X, data.y, monitor=observer, **options)
         figures = observer.stack_figures()
         if hasattr(model, "predict"):
             figures |= _prediction_errors(model, observer.parts)
             start = time.perf_counter()
-            model.predict(data.test.X)
+            model.predict(held_out.X)
             figures["predict_seconds"] = time.perf_counter() - start
         pictures = observer.pictures(model) if keeps_pictures else {}
         if hasattr(model, "estimators_"):

@@ -31,11 +31,20 @@ class Fitness(Fixed):
         Reconstruct from hidden states thresholded to 0 or 1.
     corruption : float
         The share of inputs replaced by their column's batch mean before encoding. The target stays whole.
+    sampled_codes : bool
+        Reconstruct from sampled hidden states. Squared error then gives way to the visible units' own log loss.
+    activity_cost : float
+        Added to a row's loss for each active binary unit, and a quarter of it for each unit of other activity.
     """
 
     loss: LossFunction = squared_error
     hard_codes: bool = False
     corruption: float = 0.0
+    sampled_codes: bool = False
+    activity_cost: float = 0.0
+
+    def unit_cost(self, layer: Layer) -> float:
+        return self.activity_cost * layer.hidden_units.caution**2
 
     def corrupt(self, visible: Tensor, noise: Noise) -> Tensor:
         if not self.corruption:
@@ -45,8 +54,10 @@ class Fitness(Fixed):
     def code_(self, layer: Layer, hidden_input: Tensor) -> Tensor:
         return hidden_input.gt_(0) if self.hard_codes else layer.hidden_units.mean_(hidden_input)
 
-    def losses(self, visible: Tensor, hidden: Tensor, reconstruction: Tensor) -> Tensor:
-        """The loss with a last axis of length 1 or of one entry a visible unit."""
+    def losses(self, layer: Layer, visible: Tensor, hidden: Tensor, reconstruction: Tensor) -> Tensor:
+        """The loss with a last axis of length 1 or of one entry a visible unit. It leaves out the activity."""
+        if self.sampled_codes and self.loss is squared_error:
+            return layer.visible_units.misfit_(reconstruction, visible)
         values = self.loss(visible, hidden, reconstruction)
         if isinstance(values, Tensor) and values.shape == reconstruction.shape:
             return values.float()
@@ -58,10 +69,24 @@ class Fitness(Fixed):
             f"row) or {tuple(reconstruction.shape)} (one for each visible unit), but returned {found}."
         )
 
-    def score(self, population: Layer, visible: Tensor, inputs: Tensor) -> Tensor:
-        """Each individual's mean loss on the same rows. `inputs` is `visible` after corruption."""
-        hidden = self.code_(population, population.hidden_input(inputs))
-        return self.losses(visible, hidden, population.down(hidden)).sum((-2, -1)) / len(visible)
+    def score(self, population: Layer, visible: Tensor, inputs: Tensor, chances: Tensor | None = None) -> Tensor:
+        """Each individual's mean loss on the same rows. `inputs` is `visible` after corruption.
+
+        `chances` are the uniform numbers behind sampled codes.
+        """
+        hidden_input, units = population.hidden_input(inputs), population.hidden_units
+        hidden = (
+            self.code_(population, hidden_input) if chances is None else units.state_by_chance_(hidden_input, chances)
+        )
+        totals = self.losses(population, visible, hidden, population.down(hidden)).sum((-2, -1))
+        return (
+            totals + self.unit_cost(population) * hidden.abs().sum((-2, -1)) if self.activity_cost else totals
+        ) / len(visible)
 
 
-FITNESSES = {"reconstruction": Fitness(), "binary": Fitness(hard_codes=True), "denoising": Fitness(corruption=0.5)}
+FITNESSES = {
+    "reconstruction": Fitness(),
+    "binary": Fitness(hard_codes=True),
+    "denoising": Fitness(corruption=0.5),
+    "sparse": Fitness(sampled_codes=True, activity_cost=2.0),  # read out better than 1 on held-out images
+}

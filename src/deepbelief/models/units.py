@@ -43,6 +43,10 @@ class Units(ABC, Fixed):
         """The same for a result that users see: not even its rounding depends on a row's place in the batch."""
         return self.mean_(inputs)
 
+    def state_by_chance_(self, inputs: Tensor, chances: Tensor) -> Tensor:
+        """A state for these uniform numbers, which several individuals can share. Here the input gets noise."""
+        return self.mean_(inputs.add_(torch.special.ndtri(chances.clamp(1e-6, 1 - 1e-6))))
+
     # Units that are only ever visible need none of these three.
 
     def mean_and_sample_(self, inputs: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
@@ -69,6 +73,10 @@ class VisibleUnits(Units):
         """The means, and a function that carries a gradient from them to the inputs and may overwrite it."""
         means = self.mean_(inputs)
         return means, lambda gradient: self.backward_(gradient, means)
+
+    def misfit_(self, means: Tensor, states: Tensor) -> Tensor:
+        """For each input, how badly these means predict the states: for binary and Gaussian units, in nats."""
+        return means.sub_(states).square_().mul_(0.5)
 
     def by_unit(self, values: Tensor) -> Tensor:
         """The sums over each unit's inputs."""
@@ -129,6 +137,13 @@ class Bernoulli(VisibleUnits):
 
     def log_partition(self, inputs: Tensor) -> Tensor:
         return softplus(inputs)
+
+    def misfit_(self, means: Tensor, states: Tensor) -> Tensor:
+        means = means.clamp_(1e-6, 1 - 1e-6)
+        return torch.lerp((1 - means).log_(), means.log_(), states).neg_()
+
+    def state_by_chance_(self, inputs: Tensor, chances: Tensor) -> Tensor:
+        return inputs.sigmoid_().gt_(chances)
 
     def draw_(self, inputs: Tensor, std: float, noise: Noise) -> Tensor:
         return self.mean_and_sample_(inputs, noise)[1]

@@ -13,5 +13,6 @@ from deepbelief.optimizers.diagonal_cma import DiagonalCMA
 from deepbelief.optimizers.full_cma import FullCMA
 from deepbelief.optimizers.genetic import Genetic
 from deepbelief.optimizers.limited_cma import LimitedCMA
+from deepbelief.optimizers.restarts import Restarts
 
-__all__ = ["AskTell", "DiagonalCMA", "FullCMA", "Genetic", "LimitedCMA"]
+__all__ = ["AskTell", "DiagonalCMA", "FullCMA", "Genetic", "LimitedCMA", "Restarts"]

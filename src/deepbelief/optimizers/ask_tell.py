@@ -3,7 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -38,6 +40,27 @@ def default_population(n_dimensions: int) -> int:
     return 4 + int(3 * math.log(n_dimensions))
 
 
+def checked_start(mean: Any, sigma: float, population_size: int | None) -> Tensor:
+    """A copy of the starting point, as floats."""
+    start = mean.clone() if isinstance(mean, Tensor) else torch.tensor(np.asarray(mean))
+    start = start if start.is_floating_point() else start.double()
+    if start.ndim != 1 or not len(start):
+        raise ValueError(
+            f"The starting point must be a vector of one or more numbers, not of shape {tuple(start.shape)}."
+        )
+    if not start.isfinite().all():
+        raise ValueError("The starting point holds NaN or infinity.")
+    if not 0 < sigma < math.inf:
+        raise ValueError(f"The step size sigma must be positive and finite, not {sigma}.")
+    if (start + sigma == start).any():
+        raise ValueError(
+            f"A step of sigma={sigma:g} is lost in rounding beside a start of {float(start.abs().max()):g}."
+        )
+    if population_size is not None and population_size < 4:
+        raise ValueError(f"A population needs at least 4 candidates, not {population_size}.")
+    return start
+
+
 class GaussianStrategy(AskTell, Stateful):
     """Candidates are `mean + sigma * step`, where a subclass shapes each step from a standard normal draw.
 
@@ -45,7 +68,7 @@ class GaussianStrategy(AskTell, Stateful):
     """
 
     def __init__(self, mean: Tensor, sigma: float, population_size: int | None = None, seed: int = 0) -> None:
-        self.mean = torch.as_tensor(mean).clone()
+        self.mean = checked_start(mean, sigma, population_size)
         self.sigma = self.mean.new_tensor(sigma)
         self.n = len(self.mean)
         self.population_size = population_size or default_population(self.n)

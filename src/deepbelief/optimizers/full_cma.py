@@ -21,8 +21,8 @@ class FullCMA(CMA):
     """
 
     def __init__(self, mean: Tensor, sigma: float, population_size: int | None = None, seed: int = 0) -> None:
-        check_dimensions(len(mean))
         super().__init__(mean, sigma, population_size, seed)
+        check_dimensions(self.n)
         n = self.n
         # Within this many generations the active update cannot make the covariance indefinite.
         self.gap = max(1, min(int(0.5 / (n * (self.c_one + self.c_mu))), 4096 // self.population_size))

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from deepbelief.kernels.noise import Noise
 from deepbelief.kernels.state import Stateful
-from deepbelief.optimizers.ask_tell import AskTell, default_population
+from deepbelief.optimizers.ask_tell import AskTell, checked_start, default_population
 
 # Above 0.366 a blend spreads the population, and genes that do not affect the fitness grow until they overflow.
 _REACH = 0.36
@@ -31,7 +31,7 @@ class Genetic(AskTell, Stateful):
         tournament_size: int = 3,
         n_elite: int = 2,
     ) -> None:
-        self.champion = torch.as_tensor(mean).clone()
+        self.champion = checked_start(mean, sigma, population_size)
         size = population_size or 3 * default_population(len(mean))
         if n_elite >= size:
             raise ValueError(f"n_elite={n_elite} leaves no room for offspring in a population of {size}.")

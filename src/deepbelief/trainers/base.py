@@ -144,9 +144,10 @@ class FitnessTrainer(Trainer):
 
     Parameters
     ----------
-    fitness : {"reconstruction", "denoising", "binary"}, Fitness or callable
-        Eq. 8 of the evolutionary paper, the same from half of the inputs, the same through hard 0/1 codes, or
-        your own. A callable is taken as `Fitness(loss=callable)`.
+    fitness : {"reconstruction", "denoising", "binary", "sparse"}, Fitness or callable
+        Eq. 8 of the evolutionary paper, the same from half of the inputs, the same through hard 0/1 codes, the
+        log loss through sampled codes plus 2 for each active unit, or your own.
+        A callable is taken as `Fitness(loss=callable)`.
     """
 
     fitness: str | Fitness | LossFunction = "reconstruction"

@@ -64,29 +64,38 @@ class PerturbationLearner(CreditLearner):
 
     def _losses(self, visible: Tensor, hidden: Tensor) -> Tensor:
         reconstruction = self.layer.down(hidden.flatten(0, -2)).view(*hidden.shape[:-1], -1)
-        return self.fitness.losses(visible, hidden, reconstruction)
+        return self.fitness.losses(self.layer, visible, hidden, reconstruction)
 
     def _step_size(self, inputs: Tensor) -> Tensor:
         sample = inputs[:32]
         return (sample - sample.mean(0)).square_().mean().sqrt_().clamp_(min=0.3).mul_(self.settings.sigma)
 
     def credits(self, visible: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        layer = self.layer
+        layer, fitness = self.layer, self.fitness
         hidden_input = layer.hidden_input(inputs)
-        hidden = self.fitness.code_(layer, hidden_input.clone())
+        hidden, luck = fitness.code_(layer, hidden_input.clone()), None
+        if fitness.sampled_codes:  # all of a row's individuals share what the draw adds to their codes
+            sample = layer.hidden_units.state_by_chance_(hidden_input.clone(), self.noise.uniform(hidden.shape))
+            hidden, luck = sample, sample - hidden
         visible_input = layer.visible_input(hidden)
         visible_credit = self._visible_credit(visible, hidden, visible_input)
         step = self._step_size(hidden_input)
         if self.is_guided:
-            means = layer.hidden_units.mean_(hidden_input.clone()) if self.fitness.hard_codes else hidden
+            is_soft = luck is None and not fitness.hard_codes
+            means = hidden if is_soft else layer.hidden_units.mean_(hidden_input.clone())
             echo = layer.visible_units.mean_(visible_input)
             direction = normalize(layer.up(echo if inputs is visible else echo.add_(inputs).sub_(visible)).sub_(means))
-            differences, _ = self._mirrored(visible, hidden_input, direction, step * layer.n_hidden**0.5)
-            return hidden, visible_credit, direction.mul_(differences.sum(1, keepdim=True).mul_(_GUIDED_GAIN))
-        hidden_credit = self._random_credit(visible, hidden_input, step)
-        for _ in range(self.settings.n_pairs - 1):
-            hidden_credit += self._random_credit(visible, hidden_input, step)
-        return hidden, visible_credit, hidden_credit.div_(self.settings.n_pairs)
+            differences, _ = self._mirrored(visible, hidden_input, direction, step * layer.n_hidden**0.5, luck)
+            credit = direction.mul_(differences.sum(1, keepdim=True).mul_(_GUIDED_GAIN))
+        else:
+            credit = self._random_credit(visible, hidden_input, step, luck)
+            for _ in range(self.settings.n_pairs - 1):
+                credit += self._random_credit(visible, hidden_input, step, luck)
+            credit /= self.settings.n_pairs
+        if fitness.activity_cost:  # each unit has its own term, so one pair measures them all
+            plus, minus = layer.hidden_units.mean_(hidden_input + self.mirror * step).abs_()
+            credit.addcmul_(plus - minus, fitness.unit_cost(layer) / (2 * step))
+        return hidden, visible_credit, credit
 
     def _visible_credit(self, visible: Tensor, hidden: Tensor, visible_input: Tensor) -> Tensor:
         """A loss with a term for each unit credits every unit with its own term, so one pair measures them all."""
@@ -94,22 +103,22 @@ class PerturbationLearner(CreditLearner):
         units = self.layer.visible_units
         direction = 1.0 if self.is_smooth and not units.are_grouped else self.noise.jitter(visible_input.shape)
         pair = units.mean_(visible_input + self.mirror * (direction * step))
-        plus, minus = self.fitness.losses(visible, hidden.expand(2, -1, -1), pair)
+        plus, minus = self.fitness.losses(self.layer, visible, hidden.expand(2, -1, -1), pair)
         differences = units.by_input(units.by_unit(plus - minus)) if self.has_unit_losses else plus - minus
         return differences * (direction / (2 * step))
 
     def _mirrored(
-        self, visible: Tensor, hidden_input: Tensor, direction: Tensor, step: Tensor
+        self, visible: Tensor, hidden_input: Tensor, direction: Tensor, step: Tensor, luck: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """The change in the loss for each unit of step along the direction, and the pair's two codes."""
         codes = self.fitness.code_(self.layer, torch.addcmul(hidden_input, self.mirror * step, direction))
-        plus, minus = self._losses(visible, codes)
+        plus, minus = self._losses(visible, codes if luck is None else codes + luck)
         return (plus - minus).div_(2 * step), codes
 
-    def _random_credit(self, visible: Tensor, hidden_input: Tensor, step: Tensor) -> Tensor:
+    def _random_credit(self, visible: Tensor, hidden_input: Tensor, step: Tensor, luck: Tensor | None) -> Tensor:
         is_hard = self.fitness.hard_codes
         direction = self.noise.jitter(hidden_input.shape) if is_hard else self.noise.signs(hidden_input.shape)
-        differences, codes = self._mirrored(visible, hidden_input, direction, step)
+        differences, codes = self._mirrored(visible, hidden_input, direction, step, luck)
         direction.mul_(codes[0] != codes[1])  # a unit that is the same in both has changed nothing
         if not self.has_unit_losses:
             return direction.mul_(differences).mul_(min(1.0, _RANDOM_UNITS / self.layer.n_hidden))

@@ -20,10 +20,9 @@ class Gradient(CreditTrainer):
 
     def check(self, n_visible: int, n_hidden: int) -> None:
         super().check(n_visible, n_hidden)
-        if self.objective().loss is not squared_error:
-            raise ValueError(
-                "Gradient minimises squared error only. For your own fitness function use ES, CMAES or GA."
-            )
+        objective = self.objective()
+        if objective.loss is not squared_error or objective.sampled_codes or objective.activity_cost:
+            raise ValueError("Gradient minimises squared error only. For another objective use ES, CMAES or GA.")
 
     def start(self, task: Task) -> LayerLearner:
         return GradientLearner(self, task)

@@ -15,10 +15,10 @@ from torch import Tensor
 from deepbelief.engine.loop import Clock
 from deepbelief.kernels.state import Stateful
 from deepbelief.models.fitness import Fitness
-from deepbelief.optimizers import AskTell, DiagonalCMA, FullCMA, Genetic, LimitedCMA
+from deepbelief.optimizers import AskTell, DiagonalCMA, FullCMA, Genetic, LimitedCMA, Restarts
 from deepbelief.optimizers.full_cma import check_dimensions
 from deepbelief.optimizers.outside import OutsideOptimizer
-from deepbelief.trainers.base import AUTO, COUNT, POSITIVE, FitnessTrainer, LayerLearner, Task
+from deepbelief.trainers.base import AUTO, COUNT, COUNT_OR_ZERO, POSITIVE, FitnessTrainer, LayerLearner, Task
 
 _POPULATION = [Interval(Integral, 4, None, closed="left"), None]
 _PROBABILITY = Interval(Real, 0, 1, closed="both")
@@ -51,25 +51,50 @@ class PopulationTrainer(FitnessTrainer):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class CMAES(PopulationTrainer):
+class RestartingTrainer(PopulationTrainer):
+    """
+    Parameters
+    ----------
+    population_size : int or None
+        None is 4 + floor(3 ln D) for D parameters, and three times that for the GA.
+    n_restarts : int or None
+        A number turns on the stopping rules of `optimizers.Restarts`: the layer starts again this often with twice
+        the population, and then ends early. None runs for the whole budget, as the paper does.
+    """
+
+    population_size: int | None = None
+    n_restarts: int | None = None
+
+    _parameter_constraints = PopulationTrainer._parameter_constraints | {
+        "population_size": _POPULATION,
+        "n_restarts": [COUNT_OR_ZERO, None],
+    }
+
+    @abstractmethod
+    def make_run(self, start: Tensor, sigma: float, population_size: int | None, seed: int) -> AskTell: ...
+
+    def make_optimizer(self, start: Tensor, sigma: float, seed: int) -> AskTell:
+        if self.n_restarts is None:
+            return self.make_run(start, sigma, self.population_size, seed)
+        return Restarts(self.make_run, start, sigma, self.population_size, seed, self.n_restarts)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CMAES(RestartingTrainer):
     """The covariance matrix adaptation evolution strategy. The paper's is `CMAES(sigma=0.5, init_std=0.5)`.
 
     Parameters
     ----------
     covariance : {"auto", "full", "diagonal", "limited"}
         CMA-ES, sep-CMA-ES or LM-MA-ES. "auto" is "full" up to 4,000 parameters and "diagonal" above.
-    population_size : int or None
-        None is 4 + floor(3 ln D) for D parameters.
 
-    Also takes `sigma`, `fitness` and the parameters of `Trainer`.
+    Also takes `population_size`, `n_restarts`, `sigma`, `fitness` and the parameters of `Trainer`.
     """
 
     covariance: str = "auto"
-    population_size: int | None = None
 
-    _parameter_constraints = PopulationTrainer._parameter_constraints | {
+    _parameter_constraints = RestartingTrainer._parameter_constraints | {
         "covariance": [StrOptions({"auto", "full", "diagonal", "limited"})],
-        "population_size": _POPULATION,
     }
 
     def check(self, n_visible: int, n_hidden: int) -> None:
@@ -77,20 +102,18 @@ class CMAES(PopulationTrainer):
         if self.covariance == "full":
             check_dimensions(n_visible * n_hidden + n_visible + n_hidden)
 
-    def make_optimizer(self, start: Tensor, sigma: float, seed: int) -> AskTell:
+    def make_run(self, start: Tensor, sigma: float, population_size: int | None, seed: int) -> AskTell:
         automatic = FullCMA if len(start) <= _LARGEST_AUTO_FULL else DiagonalCMA
         strategies = {"auto": automatic, "full": FullCMA, "diagonal": DiagonalCMA, "limited": LimitedCMA}
-        return strategies[self.covariance](start, sigma, self.population_size, seed)
+        return strategies[self.covariance](start, sigma, population_size, seed)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class GA(PopulationTrainer):
+class GA(RestartingTrainer):
     """A real-coded genetic algorithm: tournaments, blend crossover (BLX-0.36), Gaussian mutation and elitism.
 
     Parameters
     ----------
-    population_size : int or None
-        None is 3 (4 + floor(3 ln D)) for D parameters.
     crossover_rate : float
         The share of offspring that have two parents.
     mutation_rate, mutation_std : float
@@ -98,18 +121,16 @@ class GA(PopulationTrainer):
     tournament_size, n_elite : int
         How many individuals compete to be a parent, and how many of the best pass on unchanged.
 
-    Also takes `sigma`, `fitness` and the parameters of `Trainer`.
+    Also takes `population_size`, `n_restarts`, `sigma`, `fitness` and the parameters of `Trainer`.
     """
 
-    population_size: int | None = None
     crossover_rate: float = 0.9
     mutation_rate: float = 0.01
     mutation_std: float = 0.1
     tournament_size: int = 3
     n_elite: int = 2
 
-    _parameter_constraints = PopulationTrainer._parameter_constraints | {
-        "population_size": _POPULATION,
+    _parameter_constraints = RestartingTrainer._parameter_constraints | {
         "crossover_rate": [_PROBABILITY],
         "mutation_rate": [_PROBABILITY],
         "mutation_std": [POSITIVE],
@@ -117,9 +138,9 @@ class GA(PopulationTrainer):
         "n_elite": [COUNT],
     }
 
-    def make_optimizer(self, start: Tensor, sigma: float, seed: int) -> AskTell:
+    def make_run(self, start: Tensor, sigma: float, population_size: int | None, seed: int) -> AskTell:
         operators = ("crossover_rate", "mutation_rate", "mutation_std", "tournament_size", "n_elite")
-        return Genetic(start, sigma, self.population_size, seed, **{name: getattr(self, name) for name in operators})
+        return Genetic(start, sigma, population_size, seed, **{name: getattr(self, name) for name in operators})
 
 
 @dataclass(eq=False, repr=False)
@@ -155,9 +176,10 @@ class PopulationLearner(LayerLearner):
     def score(self, candidates: Tensor, rows: Tensor) -> Tensor:
         """The whole generation in one batched call, or in a few if its activations would pass 64 MB."""
         inputs = self.fitness.corrupt(rows, self.noise)
+        chances = self.noise.uniform((len(rows), self.layer.n_hidden)) if self.fitness.sampled_codes else None
         at_once = max(2**24 // (len(rows) * (self.layer.n_visible + self.layer.n_hidden)), 1)
         groups = candidates.to(rows).split(at_once)
-        return torch.cat([self.fitness.score(self.layer.unflatten(group), rows, inputs) for group in groups])
+        return torch.cat([self.fitness.score(self.layer.unflatten(group), rows, inputs, chances) for group in groups])
 
     def step(self, batch: Sequence[Tensor], clock: Clock) -> None:
         values = self.optimizer.generation_on(lambda candidates: self.score(candidates, batch[0]))
@@ -170,4 +192,5 @@ class PopulationLearner(LayerLearner):
             self.layer.parameters, self.layer.unflatten(self.optimizer.best).parameters, strict=True
         ):
             parameter.copy_(value)
+        self.is_done = isinstance(self.optimizer, Restarts) and self.optimizer.stop_reason is not None
         return super().end_epoch() | {"fitness": float(self.best_fitness)}
