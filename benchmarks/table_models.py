@@ -20,7 +20,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_score, train_test_split
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler
-from tables import named_gaps
+from tables import text_columns
 
 from deepbelief import RBM
 
@@ -124,7 +124,7 @@ def samples():
         runs = []
         for seed in SEEDS:
             table = whole_table(name, seed)
-            table = named_gaps(table).dropna()
+            table = table.fillna(dict.fromkeys(text_columns(table), "not given")).dropna()
             train, real = train_test_split(table, test_size=0.25, random_state=seed)
             model, seconds = timed(partial(RBM(random_state=seed).fit, train))
             drawn, rng = model.sample(len(real)), np.random.default_rng(seed)

@@ -156,6 +156,18 @@ def test_the_unit_of_measure_changes_nothing():
     np.testing.assert_allclose(second.anomaly_score(X * scale), first.anomaly_score(X), atol=0.1)
 
 
+def test_values_within_0_and_1_are_drawn_with_their_whole_spread(tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.beta(2, 5, (600, 3))
+    X[:, 2] = abs(X[:, 0] - 0.3)
+    save(model := RBM(**SMALL).fit(X), tmp_path / "m")
+    rows, encoding = load(tmp_path / "m").sample(3000), model.encoding_
+    np.testing.assert_allclose(rows.std(0), X.std(0), rtol=0.1)
+    assert np.median(abs(rows[:, 2] - abs(rows[:, 0] - 0.3))) < 0.03
+    codes = encoding.curved_layer(model.layers_[0]).up(encoding.curved.encode(X))
+    assert abs(codes.numpy() - model.transform(X)).mean() < 0.02
+
+
 @pytest.mark.parametrize("units", ["auto", "gaussian"])
 def test_small_values_give_good_codes_by_bernoulli_rbms_formula(units, digits):
     for X, y in (load_wine().data * 5e-4, load_wine().target), (digits[0][:600] / 1000, digits[1][:600]):

@@ -1,7 +1,7 @@
 """The encoding for mixed units: from each column's values to a level's state, and back."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor
 from deepbelief.columns.base import Column, Part
 from deepbelief.columns.encoding import Encoding, Ramps, Scaling
 from deepbelief.columns.margin import Margin
+from deepbelief.models.layer import Layer
 from deepbelief.models.mixed import UNSEEN, Mixed
 from deepbelief.models.units import GAUSSIAN
 
@@ -44,9 +45,8 @@ class LevelEncoding(Encoding):
             margins, plain.scaling.shift.tolist(), plain.scaling.factor.tolist(), strict=True
         ):
             scaled = (margin.means - shift) * factor
-            ramps = (margin.heights[:, None] - np.arange(margin.n_ramps)).clip(0, 1)
             narrowing = np.exp(-_NARROWING * np.minimum(scaled**2, 4) * is_straight)
-            units.append((scaled[:, None] if is_straight else ramps, margin.level_weights * narrowing))
+            units.append((scaled[:, None] if is_straight else margin.ramps, margin.level_weights * narrowing))
         inputs = plain.encode(sample).double().numpy()
         for _, part, own in _parts(plain, sample):
             is_known = part.levels >= 0
@@ -70,6 +70,27 @@ class LevelEncoding(Encoding):
     @cached_property
     def plain(self) -> Encoding:
         return Encoding(self.columns, GAUSSIAN, self.scaling, self.has_gaps, self.flagged, self.ramps)
+
+    @cached_property
+    def curved(self) -> "LevelEncoding":
+        """The same with ramps. Straight units cannot learn how widely a number spreads."""
+        if not self.is_straight:
+            return self
+        numbers = [(margin.ramps, margin.level_weights) for margin in self.margins]
+        others = [(states.numpy(), shares.numpy()) for states, shares in self.visible_units.tables[len(numbers) :]]
+        return replace(self, visible_units=Mixed.of(numbers + others), is_straight=False)
+
+    def curved_layer(self, layer: Layer) -> Layer:
+        """A layer that gives about the same hidden inputs from the inputs of `curved`."""
+        if not self.is_straight:
+            return layer
+        owners, (lowest, widths), n_numbers = self.curved._number_owners, self.curved._ramp_widths, len(self.margins)
+        weights, slopes = layer.weights.cpu(), (widths * self.scaling.factor[owners]).float().unsqueeze(1)
+        hidden_bias = layer.hidden_bias.cpu() + self.scaling.scale(lowest) @ weights[:n_numbers]
+        weights = torch.cat([weights[owners] * slopes, weights[n_numbers:]])
+        return Layer(weights, weights.new_zeros(len(weights)), hidden_bias, self.curved.visible_units).to(
+            layer.weights.device
+        )
 
     @cached_property
     def _number_owners(self) -> Tensor:
@@ -187,12 +208,16 @@ class LevelEncoding(Encoding):
             inputs[:, place] = states.where(torch.from_numpy(~np.isnan(block[:, place])), inputs[:, place])
         return inputs
 
-    def log_base(self, block: np.ndarray) -> np.ndarray:
-        """Each level's share, and a number's density within its level. A date's cycles only repeat its value."""
+    def log_base(self, block: np.ndarray, blurs: bool = False) -> np.ndarray:
+        """Each level's share, and a number's density within its level. A date's cycles only repeat its value.
+
+        If it `blurs`, no level is denser than a usual one. Beside a point mass, every other value would look strange.
+        """
         numbers, tables = self.measures.of_block(block).astype(np.float64).T, self.visible_units.tables
         total, owners = np.zeros((len(block), len(self.columns))), iter(self.unit_owners.tolist())
         for margin, own, (_, shares) in zip(self.margins, numbers, tables, strict=False):
-            logs = margin.log_density(np.nan_to_num(own)) + shares.log().numpy()[np.searchsorted(margin.edges, own)]
+            within = margin.log_density(np.nan_to_num(own)).clip(max=margin.usual_log_density if blurs else np.inf)
+            logs = within + shares.log().numpy()[np.searchsorted(margin.edges, own)]
             total[:, next(owners)] += np.where(np.isnan(own), 0, logs)
         for (column, part, _), (_, shares) in zip(_parts(self, block), tables[len(self.margins) :], strict=True):
             total[:, next(owners)] += np.where(

@@ -93,6 +93,16 @@ class Margin:
     def n_ramps(self) -> int:
         return max(len(self.knots) - 1, 1)
 
+    @property
+    def ramps(self) -> np.ndarray:
+        """Each level's state."""
+        return (self.heights[:, None] - np.arange(self.n_ramps)).clip(0, 1)
+
+    @cached_property
+    def usual_log_density(self) -> float:
+        """Within a level of the median width."""
+        return -math.log(np.median(np.bincount(self.levels, np.diff(self.starts))) * self.step)
+
     def log_density(self, values: np.ndarray) -> np.ndarray:
         """Of each value within its level. Beyond the range it falls as the square of the distance."""
         places, end = np.ceil((values - self.lows[0]) / self.step - 0.5), self.starts[-1]

@@ -30,8 +30,9 @@ class Anomalies(Estimator, ABC):
 
     @property
     def _levels(self) -> LevelEncoding:
+        """The encoding of the unrolled network."""
         assert isinstance(self.encoding_, LevelEncoding)
-        return self.encoding_
+        return self.encoding_.curved
 
     def _by_column(self, terms: Tensor) -> Tensor:
         owners = torch.from_numpy(self.encoding_.plain.owners)

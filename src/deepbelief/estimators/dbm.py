@@ -12,7 +12,7 @@ from torch import Tensor
 
 from deepbelief.engine.loop import epochs_for
 from deepbelief.estimators.base import Monitor, layer_sizes
-from deepbelief.estimators.generative import Generative
+from deepbelief.estimators.likelihoods import Likelihoods
 from deepbelief.estimators.unsupervised import Mapping
 from deepbelief.kernels.noise import Noise
 from deepbelief.models.belief_net import BeliefNet
@@ -28,7 +28,7 @@ from deepbelief.trainers.pretrain import LayerPlan
 
 
 @dataclass(eq=False, repr=False)
-class DBM(Generative):
+class DBM(Likelihoods):
     """A deep Boltzmann machine (Salakhutdinov and Hinton 2009): each hidden layer also listens to the one above.
 
     Its layers are pre-trained greedily by `trainer`, for which "auto" is "pcd". Then all learn together, by centred
@@ -61,7 +61,7 @@ class DBM(Generative):
     k: int = 2
 
     _automatic_trainer = "pcd"
-    _parameter_constraints = Generative._parameter_constraints | {
+    _parameter_constraints = Likelihoods._parameter_constraints | {
         "hidden_layer_sizes": ["array-like", Integral],
         "hidden_units": [StrOptions({"auto", BERNOULLI.name})],
         "pretrain_epochs": [COUNT_OR_ZERO, AUTO],

@@ -8,7 +8,8 @@ from deepbelief.columns.sparse import SparseEncoding, is_mostly_empty
 from deepbelief.engine.loop import Record, Run
 from deepbelief.engine.rows import Matrix
 from deepbelief.estimators.base import Monitor
-from deepbelief.estimators.generative import Generative, Start
+from deepbelief.estimators.generative import Start
+from deepbelief.estimators.likelihoods import Likelihoods
 from deepbelief.estimators.streaming import Chunk, Streaming
 from deepbelief.kernels.noise import Noise
 from deepbelief.models.belief_net import BeliefNet
@@ -17,7 +18,7 @@ from deepbelief.trainers.pretrain import LayerPlan, StreamingStack, pretrain
 from deepbelief.trainers.sparse import train_on_known_cells
 
 
-class Greedy(Generative, Streaming):
+class Greedy(Likelihoods, Streaming):
     @property
     def _is_plain_stack(self) -> bool:
         return True

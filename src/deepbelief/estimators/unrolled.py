@@ -9,6 +9,7 @@ from torch import Tensor
 from deepbelief.columns.levels import LevelEncoding
 from deepbelief.engine.loop import Run
 from deepbelief.engine.rows import Matrix, Rows, dense_block
+from deepbelief.kernels.noise import Noise
 from deepbelief.models.blend import blend_weights
 from deepbelief.models.completion import Completion
 from deepbelief.models.layer import Layer
@@ -26,6 +27,11 @@ def held_out_rows(origins: np.ndarray, run: Run) -> np.ndarray:
     return np.isin(origins, chosen)
 
 
+def _centre(encoding: LevelEncoding) -> Tensor:
+    """The mean of the plain inputs."""
+    return encoding.as_plain(encoding.visible_units.resting_state[None])
+
+
 @dataclass(eq=False)
 class Unrolled:
     completion: Completion
@@ -35,6 +41,7 @@ class Unrolled:
     def of(
         cls, layer: Layer, encoding: LevelEncoding, matrix: Matrix, is_held_out: np.ndarray, steps: int | None, run: Run
     ) -> "Unrolled":
+        layer, encoding = encoding.curved_layer(layer), encoding.curved
         units = encoding.visible_units
         rows = Rows(
             matrix.shape[0], encoding.width, lambda index: encoding.states(dense_block(matrix, index)).to(run.device)
@@ -51,16 +58,11 @@ class Unrolled:
         turns = np.random.default_rng(run.seed()).integers(_HIDDEN_SHARE, size=block.shape)
         can_hide = np.repeat([column.can_be_filled for column in plain.columns.kinds], np.diff(plain.columns.starts))
         gappy = np.concatenate([np.where((turns == turn) & can_hide, np.nan, block) for turn in range(_HIDDEN_SHARE)])
-        centre, whole = unrolled._centre(encoding), np.tile(block, (_HIDDEN_SHARE, 1))
+        centre, whole = _centre(encoding), np.tile(block, (_HIDDEN_SHARE, 1))
         is_judged = (plain.missing(gappy) & ~plain.missing(whole)).float()
         guesses = unrolled._guesses(encoding, relations, gappy, run.device)
         unrolled.blend = blend_weights(guesses, plain.encode(whole) - centre, is_judged, torch.from_numpy(plain.owners))
         return unrolled
-
-    def _centre(self, encoding: LevelEncoding) -> Tensor:
-        centre = encoding.as_plain(encoding.visible_units.resting_state[None])
-        centre[:, : len(encoding.margins)] = 0  # the scaled mean, from which a straight number's resting state differs
-        return centre
 
     def _guesses(
         self, encoding: LevelEncoding, relations: Relations | None, block: np.ndarray, device: torch.device
@@ -73,17 +75,23 @@ class Unrolled:
         )
         own = encoding.as_plain(self.completion.to(device).means(states, gaps).cpu())
         linear = relations.completed(plain.encode(block), plain.missing(block).float()) if relations else own
-        return torch.stack([own, linear]) - self._centre(encoding)
+        return torch.stack([own, linear]) - _centre(encoding)
 
     def likeliest(
         self, encoding: LevelEncoding, relations: Relations | None, block: np.ndarray, device: torch.device
     ) -> np.ndarray:
         guesses = self._guesses(encoding, relations, block, device)
-        return encoding.plain.decode((guesses * self.blend.unsqueeze(1)).sum(0) + self._centre(encoding))
+        return encoding.plain.decode((guesses * self.blend.unsqueeze(1)).sum(0) + _centre(encoding))
+
+    def drawn(self, encoding: LevelEncoding, block: np.ndarray, noise: Noise) -> np.ndarray:
+        states, gaps = (part(block).to(noise.device) for part in (encoding.states, encoding.missing_units))
+        return encoding.drawn(
+            self.completion.to(noise.device).draw(states, gaps, encoding.drawable_units, noise), noise.numpy()
+        )
 
     def surprise(self, encoding: LevelEncoding, block: np.ndarray, device: torch.device) -> Tensor:
         """Minus the log density of each cell given the rest of its row, or NaN if it is missing."""
         states, gaps, owners = encoding.states(block), encoding.missing_units(block), encoding.unit_owners
         by_unit = self.completion.to(device).cross_surprise(states.to(device), gaps.to(device), owners).cpu()
-        total = torch.from_numpy(-encoding.log_base(block)).float().index_add_(1, owners, by_unit)
+        total = torch.from_numpy(-encoding.log_base(block, blurs=True)).float().index_add_(1, owners, by_unit)
         return total.masked_fill_(torch.from_numpy(encoding.columns.missing(block)), torch.nan)

@@ -81,6 +81,7 @@ def _check_unsupervised(model: Any) -> None:
         "its types do not match its columns",
     )
     if unrolled:
+        encoding = getattr(encoding, "curved", encoding)
         units, widths = unrolled.completion.units, unrolled.completion.network.widths
         require(
             isinstance(encoding, LevelEncoding)

@@ -190,3 +190,14 @@ class OneOf(Entry):
         require(isinstance(data, dict), "is not an object")
         record = Named(self.records).read_at("kind", data.get("kind"), scope)
         return record.read({key: item for key, item in data.items() if key != "kind"}, scope)
+
+
+TRUTH, TEXT, REAL, COUNT = Scalar(bool), Scalar(str), Scalar(float, int), Scalar(int, least=0)
+
+
+def singles(*axes: str) -> Array:
+    return Array(torch.float32, *axes)
+
+
+def doubles(*axes: str, as_numpy: bool = False) -> Array:
+    return Array(torch.float64, *axes, as_numpy=as_numpy)

@@ -1,4 +1,4 @@
-"""The schema of a whole estimator. Nothing is ever built from a file but what is listed here and in `parts`."""
+"""The schema of a whole estimator. A file builds only what is listed here, in `encodings` and in `parts`."""
 
 from typing import Any
 
@@ -10,10 +10,24 @@ from deepbelief.estimators.dbn import DBN
 from deepbelief.estimators.rbm import RBM
 from deepbelief.estimators.regressor import DBNRegressor
 from deepbelief.finetuning.recipe import Recipe
-from deepbelief.storage import parts
+from deepbelief.storage import encodings, parts
 from deepbelief.storage.consistency import check_model
-from deepbelief.storage.entries import Defaulted, Entry, Many, Named, Optional, Record, Scope, Tensors, require
-from deepbelief.storage.parts import COUNT, REAL, TEXT, TRUTH, doubles
+from deepbelief.storage.entries import (
+    COUNT,
+    REAL,
+    TEXT,
+    TRUTH,
+    Defaulted,
+    Entry,
+    Many,
+    Named,
+    Optional,
+    Record,
+    Scope,
+    Tensors,
+    doubles,
+    require,
+)
 from deepbelief.storage.settings import Value, settings_of
 
 _VALUE = Value()
@@ -30,12 +44,12 @@ _SOURCE: dict[str, Entry] = {  # what `deepbelief train` knew of its data
     "image_shape": Optional(Many(COUNT, tuple)),
     "is_shrunk": TRUTH,
     "baseline": _VALUE,
-    "target_column": Optional(parts.COLUMN),
+    "target_column": Optional(encodings.COLUMN),
     "left_out": Optional(Many(TEXT, tuple)),
 }
 # What a fit adds last may be absent, since a monitor can save a model before then.
 _EVERY: dict[str, Entry] = {
-    "encoding": parts.ENCODING,
+    "encoding": encodings.ENCODING,
     "names": Defaulted(_VALUE),
     "history": Defaulted(_VALUE),
     "source": Defaulted(Record(dict, _SOURCE)),
