@@ -212,6 +212,17 @@ def test_weights_shift_the_samples(weights):
     assert (rows["kind"] == "a").mean() == pytest.approx(0.75, abs=0.05)
 
 
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_words_are_drawn_as_the_table_spells_them(dtype, tmp_path):
+    table = pd.DataFrame(
+        {"sale": ["WD ", " New"] * 30, "code": ["01", "x", "7"] * 20, "paid": ["Yes ", "NO"] * 30}, dtype=dtype
+    )
+    save(RBM(4, trainer="cd", n_iter=1, random_state=0).fit(table), tmp_path / "m")
+    rows = load(tmp_path / "m").sample(200, 3)
+    assert [set(cells) for _, cells in rows.items()] == [set(cells) for _, cells in table.items()]
+    assert rows.dtypes.equals(table.dtypes)
+
+
 def test_rare_levels_and_free_text_do_not_spoil_samples():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"code": [f"c{n}" for n in rng.zipf(1.6, 400)], "empty": np.nan, "same": 2.5})

@@ -3,12 +3,19 @@
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_integer_dtype, is_numeric_dtype
 
+from deepbelief.columns.base import Column
+from deepbelief.columns.table import Columns
 
-def types_of(table: pd.DataFrame) -> list[Any]:
-    """For each column its type's name, or its categories and whether they are ordered."""
+
+def types_of(table: pd.DataFrame, columns: Columns) -> list[Any]:
+    """For each column its type, and the words that the table spells in its own way, such as with a trailing space.
+
+    A type is its name, or its categories and whether they are ordered.
+    """
 
     def described(dtype: Any) -> Any:
         if not isinstance(dtype, pd.CategoricalDtype):
@@ -20,13 +27,25 @@ def types_of(table: pd.DataFrame) -> list[Any]:
             else "category"
         )
 
-    return [described(dtype) for dtype in table.dtypes]
+    def spellings(column: Column, cells: pd.Series) -> dict[Any, str]:
+        places = np.arange(len(column.words or ()), dtype=float)
+        pairs = (
+            zip(column.cells(places).tolist(), column.cells(places, cells).tolist(), strict=True) if len(places) else ()
+        )
+        return {word: cell for word, cell in pairs if isinstance(cell, str) and cell != word}
+
+    return [
+        [described(cells.dtype), spellings(column, cells)]
+        for column, (_, cells) in zip(columns.kinds, table.items(), strict=True)
+    ]
 
 
 def typed(table: pd.DataFrame, types: list[Any], are_cells: bool) -> pd.DataFrame:
     """Whole types are kept only if the values `are_cells`, and not means. A type that cannot hold them is not."""
     columns = [cells for _, cells in table.items()]
-    for place, kind in enumerate(types):
+    for place, (kind, spellings) in enumerate(types):
+        if spellings:
+            columns[place] = pd.Series([spellings.get(word, word) for word in columns[place]])
         with suppress(TypeError, ValueError):
             dtype = pd.api.types.pandas_dtype(kind) if isinstance(kind, str) else pd.CategoricalDtype(*kind)
             is_exact = is_integer_dtype(dtype) or is_bool_dtype(dtype) or not is_numeric_dtype(dtype)

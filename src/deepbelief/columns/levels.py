@@ -211,12 +211,12 @@ class LevelEncoding(Encoding):
     def log_base(self, block: np.ndarray, blurs: bool = False) -> np.ndarray:
         """Each level's share, and a number's density within its level. A date's cycles only repeat its value.
 
-        If it `blurs`, no level is denser than a usual one. Beside a point mass, every other value would look strange.
+        If it `blurs`, no level is far denser than a usual one: beside a point mass, all else would look strange.
         """
         numbers, tables = self.measures.of_block(block).astype(np.float64).T, self.visible_units.tables
         total, owners = np.zeros((len(block), len(self.columns))), iter(self.unit_owners.tolist())
         for margin, own, (_, shares) in zip(self.margins, numbers, tables, strict=False):
-            within = margin.log_density(np.nan_to_num(own)).clip(max=margin.usual_log_density if blurs else np.inf)
+            within = margin.log_density(np.nan_to_num(own)).clip(max=margin.blurred_log_density if blurs else np.inf)
             logs = within + shares.log().numpy()[np.searchsorted(margin.edges, own)]
             total[:, next(owners)] += np.where(np.isnan(own), 0, logs)
         for (column, part, _), (_, shares) in zip(_parts(self, block), tables[len(self.margins) :], strict=True):

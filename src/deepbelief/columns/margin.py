@@ -99,9 +99,9 @@ class Margin:
         return (self.heights[:, None] - np.arange(self.n_ramps)).clip(0, 1)
 
     @cached_property
-    def usual_log_density(self) -> float:
-        """Within a level of the median width."""
-        return -math.log(np.median(np.bincount(self.levels, np.diff(self.starts))) * self.step)
+    def blurred_log_density(self) -> float:
+        """Within a level of a quarter of the median width."""
+        return -math.log(np.median(np.bincount(self.levels, np.diff(self.starts))) * self.step / 4)
 
     def log_density(self, values: np.ndarray) -> np.ndarray:
         """Of each value within its level. Beyond the range it falls as the square of the distance."""

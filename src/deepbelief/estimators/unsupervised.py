@@ -65,8 +65,9 @@ class Unsupervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Filling, A
         return min(max(n_rows // 100, least), most) if isinstance(self.batch_size, str) else self.batch_size
 
     def _learn_columns(self, X: Any, streams: bool = False) -> Matrix:
-        self.column_types_: list[Any] | None = types_of(X) if isinstance(X, pd.DataFrame) else None
-        return super()._learn_columns(X, streams)
+        matrix = super()._learn_columns(X, streams)
+        self.column_types_: list[Any] | None = types_of(X, self.columns_) if isinstance(X, pd.DataFrame) else None
+        return matrix
 
     def _weighted(self, matrix: Matrix, sample_weight: Any) -> tuple[Matrix, np.ndarray]:
         """Rows in proportion to their weights, with their numbers in X. Small whole weights repeat a row exactly."""

@@ -70,6 +70,14 @@ def _check_outputs(model: Any, n_outputs: int) -> None:
         )
 
 
+def _are_types(types: Any, length: int) -> bool:
+    return (
+        isinstance(types, list)
+        and len(types) == length
+        and all(isinstance(pair, list) and len(pair) == 2 and isinstance(pair[1], dict) for pair in types)
+    )
+
+
 def _check_unsupervised(model: Any) -> None:
     encoding, scale, relations, unrolled = model.encoding_, model.anomaly_scale_, model.relations_, model.unrolled_
     width, types = encoding.plain.width, getattr(model, "column_types_", None)
@@ -77,7 +85,7 @@ def _check_unsupervised(model: Any) -> None:
     require(len(scale.sign_spreads) == 2 + bool(relations and not unrolled), "its anomaly scale has other signs")
     require(relations is None or len(relations.mean) == width, "its relations do not match its inputs")
     require(
-        types is None or (isinstance(types, list) and len(types) == model.n_features_in_),
+        types is None or _are_types(types, model.n_features_in_),
         "its types do not match its columns",
     )
     if unrolled:
