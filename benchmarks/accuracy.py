@@ -28,7 +28,8 @@ def quick():
     )
     measure("fast", "mnist", partial(DBNClassifier, preset="fast"))
     measure("fast, no pre-training", "mnist", partial(DBNClassifier, preset="fast", pretrain_epochs=0))
-    measure("balanced", "mnist", DBNClassifier)
+    for name in "mnist", "fashion-mnist":
+        measure("balanced", name, DBNClassifier)
 
 
 def best():
@@ -37,7 +38,8 @@ def best():
 
 
 def few_labels():
-    measure("balanced, 1,000 labels", "mnist", DBNClassifier, n_labels=1000)
+    for n_labels in 100, 1000:
+        measure(f"balanced, {n_labels:,} labels", "mnist", DBNClassifier, n_labels=n_labels)
 
 
 if __name__ == "__main__":

@@ -160,7 +160,8 @@ def test_a_migrated_model_can_be_saved_and_refitted(name, tmp_path):
     old = load(STORED / "v1" / f"{name}.safetensors")
     save(old, tmp_path / "m")
     np.testing.assert_array_equal(outputs(load(tmp_path / "m")), outputs(old))
-    assert repr(old.trainer) == repr(MODELS[name]().trainer).replace("'auto'", "'cd'")
+    as_then = repr(MODELS[name]().trainer).replace("'auto'", "'cd'")  # with the defaults of that time
+    assert repr(old.trainer) == as_then.replace("PCD()", "PCD(momentum=0.9, weight_decay=1e-05)")
     assert outputs(old.fit(table_and_targets()[0], VALUES if name == "regressor" else LABELS)).shape[0] == 12
 
 

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_integer_dtype, is_numeric_dtype
 
@@ -28,11 +27,15 @@ def types_of(table: pd.DataFrame, columns: Columns) -> list[Any]:
         )
 
     def spellings(column: Column, cells: pd.Series) -> dict[Any, str]:
-        places = np.arange(len(column.words or ()), dtype=float)
-        pairs = (
-            zip(column.cells(places).tolist(), column.cells(places, cells).tolist(), strict=True) if len(places) else ()
-        )
-        return {word: cell for word, cell in pairs if isinstance(cell, str) and cell != word}
+        if not column.words:
+            return {}
+        distinct = cells.value_counts(ascending=True).index.to_series().astype(object)  # so that the commonest wins
+        found = {
+            column.words[int(place)]: cell
+            for place, cell in zip(column.parse(distinct), distinct, strict=True)
+            if place in range(len(column.words))
+        }
+        return {word: cell for word, cell in found.items() if isinstance(cell, str) and cell != word}
 
     return [
         [described(cells.dtype), spellings(column, cells)]

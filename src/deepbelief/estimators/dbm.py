@@ -48,6 +48,7 @@ class DBM(Likelihoods):
 
     Examples
     --------
+    >>> import numpy as np
     >>> X = np.random.default_rng(0).integers(0, 2, (200, 12))
     >>> DBM((8, 3), pretrain_epochs=2, joint_epochs=2, random_state=0).fit_transform(X).shape
     (200, 3)
