@@ -28,7 +28,7 @@ class AnomalyScale:
         """In interquartile ranges above the median. Far out, the strain on the linear relations is the surest sign."""
         sizes = (signs - self.sign_medians) / self.sign_spreads
         if ends_with_strain:
-            sizes[:, :-1].mul_(1.5).asinh_()  # so that near the median all signs count about alike
+            sizes[:, :-1].asinh_()
         return sizes
 
 
