@@ -38,7 +38,10 @@ class Anomalies(Estimator, ABC):
         owners = torch.from_numpy(self.encoding_.plain.owners)
         return terms.new_zeros(len(terms), self.n_features_in_).index_add_(1, owners, terms)
 
-    def _signs(self, block: np.ndarray, scale: AnomalyScale) -> tuple[Tensor, list[Tensor]]:
+    def _surprise(self, block: np.ndarray) -> Tensor | None:
+        return self.unrolled_.surprise(self._levels, block, self._device()) if self.unrolled_ else None
+
+    def _signs(self, block: np.ndarray, surprise: Tensor | None, scale: AnomalyScale) -> tuple[Tensor, list[Tensor]]:
         """Rows x signs, and for each sign the columns' parts in it.
 
         A row that breaks the data's structure surprises the model, or is reconstructed badly. But a model learns a
@@ -46,8 +49,8 @@ class Anomalies(Estimator, ABC):
         """
         encoding, plain, signs = self.encoding_, self.encoding_.plain, []
         inputs, gaps = plain.watched(block), plain.missing(block).float()
-        if self.unrolled_ and scale.usual_surprise is not None:
-            excess = (self.unrolled_.surprise(self._levels, block, self._device()) - scale.usual_surprise).nan_to_num_()
+        if surprise is not None and scale.usual_surprise is not None:
+            excess = (surprise - scale.usual_surprise).nan_to_num_()
             signs.append((excess.sum(1), excess.clamp(min=0)))
         else:
             rebuilt = encoding.as_plain(self._round_trip()(encoding.encode(block).to(self._device())).cpu())
@@ -76,9 +79,10 @@ class Anomalies(Estimator, ABC):
         held_out = held_out[:_REFERENCE_ROWS]
         block = dense_block(matrix, np.concatenate([held_out, others[fixed_sample(len(others), n_others)]]))
         scale = AnomalyScale(plain.encode(block).median(0).values, *torch.zeros(2, 0))
-        if self.unrolled_:
-            scale.usual_surprise = self.unrolled_.surprise(self._levels, block, self._device()).nanmean(0).nan_to_num()
-        signs = self._signs(block, scale)[0]
+        surprise = self._surprise(block)
+        if surprise is not None:
+            scale.usual_surprise = surprise.nanmean(0).nan_to_num()
+        signs = self._signs(block, surprise, scale)[0]
         if 0 < len(held_out) < len(block):
             new, seen = signs[: len(held_out), 0], signs[len(held_out) :, 0]
             spreads = [(own - own.median()).abs().median().clamp(min=1e-6) for own in (new, seen)]
@@ -91,7 +95,8 @@ class Anomalies(Estimator, ABC):
     def _judged(self, X: Any, finish: Callable[[Tensor, list[Tensor]], Tensor]) -> np.ndarray:
         matrix, scale, results = self._read(X), self.anomaly_scale_, []
         for chunk in self.encoding_.rows(matrix, "cpu").chunks():
-            signs, parts = self._signs(dense_block(matrix, chunk), scale)
+            block = dense_block(matrix, chunk)
+            signs, parts = self._signs(block, self._surprise(block), scale)
             results.append(finish(scale.standardised(signs, self.relations_ is not None), parts))
         return torch.cat(results).double().numpy()
 

@@ -29,6 +29,7 @@ from deepbelief.estimators.inputs import learn_columns, parse
 from deepbelief.models.predictor import Predictor
 from deepbelief.models.units import HIDDEN_UNITS, VISIBLE_UNITS, Units
 from deepbelief.trainers import Trainer, as_trainer
+from deepbelief.trainers.base import is_auto
 from deepbelief.trainers.pretrain import LayerPlan
 
 Monitor = Callable[[str, Any], dict[str, float]]
@@ -225,7 +226,7 @@ class Estimator(BaseEstimator, ABC):
         if len(named) != len(sizes):
             raise ValueError(f"There are {len(named)} trainers for {len(sizes)} layers; give one, or one a layer.")
         automatic = "pcd" if self.encoding_.visible_units.are_grouped else self._automatic_trainer
-        named = [automatic if isinstance(name, str) and name == "auto" else name for name in named]
+        named = [automatic if is_auto(name) else name for name in named]
         hidden_units = HIDDEN_UNITS.get(self.hidden_units, hidden_units)
         plans, n_visible, visible_units = [], self.encoding_.width, self.encoding_.visible_units
         for trainer, n_hidden in zip(map(self._as_trainer, named), sizes, strict=True):

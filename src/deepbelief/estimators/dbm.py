@@ -5,7 +5,6 @@ from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
-import torch
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
@@ -16,7 +15,7 @@ from deepbelief.estimators.likelihoods import Likelihoods
 from deepbelief.estimators.unsupervised import Mapping
 from deepbelief.kernels.noise import Noise
 from deepbelief.models.belief_net import BeliefNet
-from deepbelief.models.boltzmann import MeanField, as_rbm, even_side, generate, log_bound, mean_field
+from deepbelief.models.boltzmann import MeanField, as_rbm, even_side, free_units, generate, log_bound, mean_field
 from deepbelief.models.layer import Layer
 from deepbelief.models.network import Network
 from deepbelief.models.predictor import Output, Predictor
@@ -122,7 +121,7 @@ class DBM(Likelihoods):
     def _clampable(self, inputs: Tensor, gaps: Tensor) -> tuple[Layer, Tensor, Tensor]:
         layers = self._layers()
         visible = even_side(layers, inputs)
-        return as_rbm(layers), visible, torch.nn.functional.pad(gaps, (0, visible.shape[1] - gaps.shape[1]), value=True)
+        return as_rbm(layers), visible, free_units(gaps, visible)
 
     def _top_states(self, inputs: Tensor, noise: Noise) -> Tensor:
         return even_side(self._layers(), inputs)

@@ -22,7 +22,7 @@ from deepbelief.models.belief_net import BeliefNet, Sketch
 from deepbelief.models.layer import Layer, complete, down_through, up_through
 from deepbelief.models.network import Network
 from deepbelief.models.predictor import Output, Predictor
-from deepbelief.trainers.base import AUTO, COUNT_OR_ZERO
+from deepbelief.trainers.base import AUTO, COUNT_OR_ZERO, is_auto
 from deepbelief.trainers.pretrain import LayerPlan, Observer, pretrain
 
 
@@ -126,9 +126,7 @@ class Generative(Unsupervised):
     def _finish(self, start: Start, by_default: bool = True) -> None:
         """After the layers are trained."""
         steps, is_held_out = None if isinstance(self.unroll_steps, str) else self.unroll_steps, None
-        is_wanted = (
-            by_default and isinstance(self.trainer, str) and self.trainer == "auto" if steps is None else steps > 0
-        )
+        is_wanted = (by_default and is_auto(self.trainer)) if steps is None else steps > 0
         if is_wanted and isinstance(self.encoding_, LevelEncoding) and len(np.unique(start.origins)) >= FEWEST_ROWS:
             is_held_out, bottom = held_out_rows(start.origins, start.run), self.layers_[0].to(start.run.device)
             self.unrolled_ = Unrolled.of(bottom, self.encoding_, start.matrix, is_held_out, steps, start.run)

@@ -14,6 +14,7 @@ from deepbelief.estimators.streaming import Chunk, Streaming
 from deepbelief.kernels.noise import Noise
 from deepbelief.models.belief_net import BeliefNet
 from deepbelief.models.layer import Layer, up_through
+from deepbelief.trainers.base import is_auto
 from deepbelief.trainers.pretrain import LayerPlan, StreamingStack, pretrain
 from deepbelief.trainers.sparse import train_on_known_cells
 
@@ -24,9 +25,7 @@ class Greedy(Likelihoods, Streaming):
         return True
 
     def _learn_encoding(self, matrix: Matrix, streams: bool = False) -> None:
-        is_automatic = all(
-            isinstance(name, str) and name == "auto" for name in (self.trainer, self.visible_units, self.hidden_units)
-        )
+        is_automatic = all(map(is_auto, (self.trainer, self.visible_units, self.hidden_units)))
         if is_automatic and self._is_plain_stack and not streams and is_mostly_empty(matrix, self.columns_):
             self.encoding_ = SparseEncoding.of(matrix, self.columns_)
             self.columns_ = self.encoding_.columns

@@ -30,7 +30,7 @@ from deepbelief.models.network import Network
 from deepbelief.models.predictor import Predictor
 from deepbelief.models.units import BERNOULLI, RELU
 from deepbelief.trainers import ES, Trainer
-from deepbelief.trainers.base import AUTO, COUNT, COUNT_OR_ZERO, FRACTION, NON_NEGATIVE, POSITIVE
+from deepbelief.trainers.base import AUTO, COUNT, COUNT_OR_ZERO, FRACTION, NON_NEGATIVE, POSITIVE, is_auto
 from deepbelief.trainers.pretrain import pretrain
 
 HELD_OUT_RESULTS = ("oof_score_", "intervals_")
@@ -316,7 +316,7 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
         given = {name: value for name, value in values.items() if not isinstance(value, str)}
         if "hidden_layer_sizes" in given:
             given["hidden_layer_sizes"] = tuple(layer_sizes(self.hidden_layer_sizes))
-        if "pretrain_epochs" in given or not (isinstance(self.trainer, str) and self.trainer == "auto"):
+        if "pretrain_epochs" in given or not is_auto(self.trainer):
             given["is_pretrained"] = self.pretrain_epochs != 0 or is_single  # one network starts as its trainer would
         is_intensity = self.encoding_.visible_units.is_binary
         situation = Situation(self.preset, self.solver, is_big, is_single, is_intensity, self._loss is SOFTMAX, streams)

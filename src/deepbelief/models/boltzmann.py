@@ -134,6 +134,11 @@ def even_side(layers: list[Layer], rows: Tensor) -> Tensor:
     return torch.cat([rows, *mean_field(Network.upward(layers), rows)[1::2]], 1)
 
 
+def free_units(gaps: Tensor, even_states: Tensor) -> Tensor:
+    """A mask of the even side's units that are not observed: the gaps, and every hidden one."""
+    return nn.functional.pad(gaps, (0, even_states.shape[1] - gaps.shape[1]), value=True)
+
+
 class MeanField(Network):
     """From rows to the top layer's means."""
 

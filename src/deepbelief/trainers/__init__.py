@@ -1,7 +1,7 @@
 """Ways to pre-train an RBM. A trainer holds settings only."""
 
 from deepbelief.models.fitness import Fitness
-from deepbelief.trainers.base import Trainer
+from deepbelief.trainers.base import Trainer, is_auto
 from deepbelief.trainers.contrastive import CD, PCD
 from deepbelief.trainers.es import ES
 from deepbelief.trainers.gradient import Gradient
@@ -14,7 +14,7 @@ TRAINERS: dict[str, type[Trainer]] = {kind.__name__.lower(): kind for kind in (C
 
 def as_trainer(trainer: str | Trainer) -> Trainer:
     """A trainer from its name; a trainer object is returned as it is. An estimator may refine "auto"."""
-    if isinstance(trainer, str) and trainer == "auto":
+    if is_auto(trainer):
         return CD()
     if isinstance(trainer, Trainer):
         return trainer

@@ -28,6 +28,10 @@ COUNT_OR_ZERO = Interval(Integral, 0, None, closed="left")
 AUTO = StrOptions({"auto"})
 
 
+def is_auto(setting: object) -> bool:
+    return isinstance(setting, str) and setting == "auto"
+
+
 @dataclass
 class Task:
     """What a trainer starts from."""
@@ -57,7 +61,7 @@ class LayerLearner(Learner):
             check_not_worse(self.tolerable_error, self._error(), where)
 
     def _error(self) -> float:
-        error = float(self.layer.down(self.layer.up(self.probe)).sub_(self.probe).square_().sum(1).mean())
+        error = float(self.layer.round_trip(self.probe).sub_(self.probe).square_().sum(1).mean())
         # Sigmoids hide runaway weights from the error, so look at those too.
         return error if error < self.error_limit and self.layer.weights.abs().max() < 1e4 else math.inf
 
@@ -132,7 +136,7 @@ def _spread_over_rows(layer: Layer, probe: Tensor, noise: Noise) -> None:
     torch.div(2 * directions, product(centred, directions).std(0, correction=0).clamp(min=1), out=layer.weights)
     layer.hidden_bias = -(third * layer.weights.T).sum(1)
     for _ in range(4):  # a round trip that amplifies much has fixed points far from the data
-        gain = (layer.down(layer.up(probe)) * centred).sum() / centred.square().sum()
+        gain = (layer.round_trip(probe) * centred).sum() / centred.square().sum()
         shrink = (1.5 / gain.clamp(min=1.5)) ** 0.6
         layer.weights.mul_(shrink)
         layer.hidden_bias.mul_(shrink)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from deepbelief.engine.loop import Budget, Run
 from deepbelief.engine.rows import Rows
-from deepbelief.models.boltzmann import as_rbm, even_side, from_rbm
+from deepbelief.models.boltzmann import as_rbm, even_side, free_units, from_rbm
 from deepbelief.models.layer import Layer, complete
 from deepbelief.trainers.base import Task
 from deepbelief.trainers.contrastive import PCD, PersistentLearner
@@ -46,8 +46,7 @@ class JointLearner(PersistentLearner):
         visible = even_side(self.layers, visible)
         if not gaps:
             return visible
-        is_free = torch.nn.functional.pad(gaps[0], (0, visible.shape[1] - gaps[0].shape[1]), value=True)
-        return complete(self.layer.round_trip, visible, is_free, 3)
+        return complete(self.layer.round_trip, visible, free_units(gaps[0], visible), 3)
 
     def gradients(self, data: Tensor) -> list[Tensor]:
         weights, *biases = super().gradients(data)
