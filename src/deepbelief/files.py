@@ -1,9 +1,14 @@
-"""Writing files so that a crash or a full disk never damages what is already there."""
+"""Writing files so that a crash, a full disk or another run never damages what is already there."""
 
+import errno
+import hashlib
 import os
 import tempfile
-import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+import filelock
 
 PathLike = str | os.PathLike[str]
 
@@ -22,7 +27,19 @@ def write_atomically(path: PathLike, content: bytes) -> None:
             file.write(content)
         return
     target = Path(path).resolve()
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    # The name follows from the target's, so the next write takes over whatever a killed one left.
+    partial = target.with_name(f".{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}.partial")
+    try:
+        if not target.parent.exists():  # the lock would create it
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+        with _lock(partial.with_suffix(".lock"), waits=True):
+            _write_through(partial, target, content)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def _write_through(partial: Path, target: Path, content: bytes) -> None:
+    partial.unlink(missing_ok=True)
     try:
         with partial.open("xb") as file:
             file.write(content)
@@ -31,10 +48,44 @@ def write_atomically(path: PathLike, content: bytes) -> None:
         if target.exists():
             partial.chmod(target.stat().st_mode)
         partial.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def _lock(path: Path, waits: bool) -> Iterator[None]:
+    """The system frees it when its process dies, so the file alone blocks nobody."""
+    with filelock.FileLock(path, blocking=waits):
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows cannot remove an open file, and there filelock does so on release
+                path.unlink()
+
+
+@contextmanager
+def reserved(folder: PathLike) -> Iterator[None]:
+    """Keep every other run out of a folder. One that is made for this, and stays empty, goes again."""
+    folder = Path(folder)
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(f"Cannot write into {folder}: it is not a folder.")
+    is_new = not folder.exists()
+    try:
+        with ExitStack() as held:
+            try:
+                held.enter_context(_lock(folder / ".lock", waits=False))
+            except filelock.Timeout:
+                raise BlockingIOError(
+                    f"{folder} is in use by another run, which is still running. "
+                    "Wait for it, stop it, or choose another output."
+                ) from None
+            except OSError as error:
+                raise OSError(f"Cannot write into {folder}: {error.strerror}.") from None
+            yield
+    finally:
+        if is_new:
+            with suppress(OSError):
+                folder.rmdir()
 
 
 def check_writable(path: PathLike) -> None:
