@@ -148,8 +148,7 @@ class Run(Stateful):
                 position.records.append(label | counts | figures)
                 bar.note(position.epoch, figures)
                 position.is_finished |= learner.is_done
-                if position.is_finished or (learner.is_resumable and time.perf_counter() >= next_checkpoint):
-                    next_checkpoint = self._checkpoint(learner, position)
+                next_checkpoint = self._checkpoint(learner, position, next_checkpoint)
             bar.advance_to(1.0)
         learner.check_result(title)
         self.history += position.records
@@ -161,11 +160,14 @@ class Run(Stateful):
         restore(learner, saved[0])
         return _Position(**saved[1])
 
-    def _checkpoint(self, learner: Learner, position: _Position) -> float:
-        """Write a checkpoint, and return the time from which another is worth its cost."""
+    def _checkpoint(self, learner: Learner, position: _Position, due: float) -> float:
+        """Write a checkpoint if the leader's clock says so, and return when the next is worth its cost."""
         start = time.perf_counter()
-        if self.checkpoints:
-            self.checkpoints.write(self._n_stages, snapshot(learner), asdict(position))
+        if self.checkpoints is None:
+            return due
+        if not (position.is_finished or (learner.is_resumable and self.ranks.on_leader(lambda: start >= due))):
+            return due
+        self.checkpoints.write(self._n_stages, snapshot(learner), asdict(position))
         return start + (time.perf_counter() - start) / _CHECKPOINT_TIME_SHARE
 
 
