@@ -20,7 +20,7 @@ from sklearn.utils.validation import check_is_fitted
 from deepbelief.columns.encoding import Encoding
 from deepbelief.columns.scaling import learn_encoding
 from deepbelief.columns.table import Columns
-from deepbelief.engine.checkpoint import Checkpoints
+from deepbelief.engine.checkpoint import Checkpoints, reserved_for_fit
 from deepbelief.engine.fingerprint import describe, digest
 from deepbelief.engine.loop import Record, Run
 from deepbelief.engine.ranks import Ranks
@@ -143,7 +143,8 @@ class Estimator(BaseEstimator, ABC):
         self._validate_params()
         before = dict(vars(self))
         try:
-            yield
+            with reserved_for_fit(self.checkpoint, self.distributed):
+                yield
         except BaseException:
             self.__dict__ = before
             raise
@@ -196,7 +197,7 @@ class Estimator(BaseEstimator, ABC):
 
     def _start_run(self, *data: Matrix | None) -> Run:
         """`data` is everything that the result depends on besides the settings."""
-        ranks = Ranks.joined() if self.distributed else Ranks()
+        ranks = Ranks.joined(self.distributed)
         seed, checkpoints = ranks.gather(self._seed())[0], None
         identity = self._identity(data) if self.checkpoint or ranks.size > 1 else ""
         if len(set(ranks.gather(identity))) > 1:
