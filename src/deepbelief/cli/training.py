@@ -1,12 +1,9 @@
 """`deepbelief train`."""
 
 import json
-import os
-import shutil
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
@@ -14,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch.distributed as dist
 from sklearn.base import clone
 
 from deepbelief import (
@@ -28,7 +24,9 @@ from deepbelief import (
     DBNRegressor,
     save,
 )
+from deepbelief.cli.checkpoints import checkpoint_folder
 from deepbelief.cli.output import check_output, layer_line, print_columns, print_quality, say
+from deepbelief.cli.torchrun import process_group
 from deepbelief.columns.detection import Detector
 from deepbelief.columns.table import ParsedTable, learn_matrix
 from deepbelief.data.dataset import Dataset
@@ -125,36 +123,6 @@ def _fit(model: Any, data: Dataset, checkpoint: Path | None) -> Any:
     return model.set_params(checkpoint=None, verbose=0)
 
 
-@contextmanager
-def _checkpoints(output: Path, procedure: Procedure) -> Iterator[Path]:
-    """The folder outlives a run that is interrupted or cannot write its model, and no other."""
-    folder = output.with_name(output.name + ".checkpoint")
-    has_work = any(folder.glob("*/stage-*.safetensors"))
-    if has_work and not (procedure.resume or procedure.restart):
-        raise ValueError(
-            f"{folder} holds an interrupted run. Add --resume to go on with it, or --restart to discard it."
-        )
-
-    def remove() -> None:
-        for part in ("test", "final"):
-            shutil.rmtree(folder / part, ignore_errors=True)
-        with suppress(OSError):
-            folder.rmdir()
-
-    if not procedure.resume:
-        remove()
-    try:
-        yield folder
-    except (ValueError, FloatingPointError):
-        if not (has_work and procedure.resume):
-            remove()
-        raise
-    except KeyboardInterrupt:
-        say("Interrupted. Run the same command with --resume to go on.", to_errors=True)
-        raise
-    remove()
-
-
 def train(
     source: str, options: ReadOptions, output: Path, kind: str, settings: dict[str, Any], procedure: Procedure
 ) -> None:
@@ -169,17 +137,8 @@ def train(
     if is_stream(output):  # the model may be going to standard output, and has no folder for checkpoints
         with redirect_stdout(sys.stderr):
             return _train(model, data, output, procedure, None)
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
-        with _checkpoints(output, procedure) as folder:
-            _train(model, data, output, procedure, folder)
-        return
-    dist.init_process_group()  # started by torchrun
-    try:
-        if model.device == "cuda":
-            model.set_params(device=f"cuda:{os.environ['LOCAL_RANK']}")
-        _train(model.set_params(distributed=True), data, output, procedure, None, is_leader=dist.get_rank() == 0)
-    finally:
-        dist.destroy_process_group()
+    with process_group(model) as ranks, checkpoint_folder(output, procedure.resume, procedure.restart, ranks) as folder:
+        _train(model, data, output, procedure, folder, is_leader=ranks.rank == 0)
 
 
 def _train(
