@@ -14,8 +14,8 @@ from deepbelief import RBM, BoostedDBNClassifier, DBNClassifier, compare, plots
 from deepbelief.data.dataset import Dataset
 from deepbelief.data.loading import load_dataset
 from deepbelief.experiments import papers
-from deepbelief.experiments.study import Workers
 from deepbelief.experiments.trial import few_labels
+from deepbelief.experiments.workers import Workers
 from deepbelief.trainers import CD
 
 SMALL = {"hidden_layer_sizes": (8, 6), "epochs": 2, "finetune_epochs": 2, "n_trials": 3, "n_jobs": 1}

@@ -2,13 +2,30 @@
 
 import io
 import os
+import signal
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def _one_line(prefix: str, message: object) -> None:
     text = "".join(character if character.isprintable() else " " for character in str(message))
     print(prefix, " ".join(text.split()), file=sys.stderr)
+
+
+@contextmanager
+def _orderly_stops() -> Iterator[None]:
+    """A request to stop unwinds as Ctrl-C does, which ends workers and removes half-written files."""
+    requests = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    fatal = [number for number in requests if signal.getsignal(number) == signal.SIG_DFL]  # nohup ignores SIGHUP
+    for number in fatal:
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def main() -> None:
@@ -19,7 +36,8 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: _one_line("note:", message)
     try:
-        app(prog_name="deepbelief")
+        with _orderly_stops():
+            app(prog_name="deepbelief")
     except (ValueError, OSError, FloatingPointError, MemoryError, ImportError) as error:
         if os.environ.get("DEEPBELIEF_TRACEBACK"):
             raise

@@ -12,7 +12,7 @@ from deepbelief.data.options import ReadOptions
 from deepbelief.experiments import comparison, papers
 from deepbelief.experiments.report import readable_summary, readable_table
 from deepbelief.experiments.results import Results
-from deepbelief.experiments.study import Workers
+from deepbelief.experiments.workers import Workers
 
 
 def _show(results: Results, folder: Path) -> None:

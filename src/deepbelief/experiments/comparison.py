@@ -14,9 +14,9 @@ from deepbelief.data.dataset import Dataset
 from deepbelief.estimators.classifier import DBNClassifier
 from deepbelief.estimators.dbn import DBN
 from deepbelief.estimators.regressor import DBNRegressor
-from deepbelief.experiments.report import write_report
 from deepbelief.experiments.results import Results
-from deepbelief.experiments.study import Study, Workers
+from deepbelief.experiments.study import Study
+from deepbelief.experiments.workers import Workers
 from deepbelief.files import PathLike
 from deepbelief.trainers import Gradient, Trainer
 
@@ -49,7 +49,8 @@ def compare(
     X, y : the rows and any targets, or as X a `Dataset` with its own test split
     trainers : names or trainer objects, or a dict of them by the names to show
     folder : path or None
-        Receives each trial as it ends, and then the tables, plots and report. A study found there goes on.
+        Receives each trial as it ends, and then the tables, plots and report. A study found there goes on,
+        unless another process is running it.
     epochs, evaluations, seconds : number or None
         The budget for each layer: one of them, or else 10 epochs.
     n_labels : sequence of int
@@ -91,10 +92,7 @@ def compare(
     study = Study(
         "Comparison of trainers", methods, data, range(random_state, random_state + n_trials), label_counts=counts
     )
-    results = study.run(folder, Workers(n_jobs, scheduler, verbose))
-    if folder is not None:
-        write_report(results, folder)
-    return results
+    return study.run(folder, Workers(n_jobs, scheduler, verbose))
 
 
 def _checked_counts(n_labels: Sequence[int], data: Dataset) -> list[int]:

@@ -11,9 +11,9 @@ from deepbelief.data.dataset import Dataset
 from deepbelief.estimators.boosted import BoostedDBNClassifier
 from deepbelief.estimators.classifier import DBNClassifier
 from deepbelief.experiments import pseudo_boost
-from deepbelief.experiments.report import write_report
 from deepbelief.experiments.results import Results
-from deepbelief.experiments.study import Study, Workers
+from deepbelief.experiments.study import Study
+from deepbelief.experiments.workers import Workers
 from deepbelief.files import PathLike
 from deepbelief.optimizers.ask_tell import default_population
 from deepbelief.trainers import CD, CMAES, ES, GA
@@ -99,8 +99,6 @@ def reproduce(
     seeds = range(n_trials or (min(papers_trials, 2) if quick else papers_trials))
     n_threads = joblib.cpu_count() if len(methods) == 1 else 1
     workers = replace(workers, n_jobs=1) if n_threads > 1 else workers
-    results = Study(title + " (quick form)" * quick, methods, data, seeds, n_threads).run(folder, workers)
-    if recipe is _pseudo_boost:
-        results.exhibits = pseudo_boost.exhibits(results)
-    write_report(results, folder)
-    return results
+    exhibits = pseudo_boost.exhibits if recipe is _pseudo_boost else None
+    study = Study(title + " (quick form)" * quick, methods, data, seeds, n_threads, exhibits=exhibits)
+    return study.run(folder, workers)
