@@ -2,6 +2,7 @@ import os
 import signal
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,8 @@ from scipy import stats
 from deepbelief import RBM, BoostedDBNClassifier, DBNClassifier, compare, plots
 from deepbelief.data.dataset import Dataset
 from deepbelief.data.loading import load_dataset
-from deepbelief.experiments import papers
+from deepbelief.experiments import papers, pseudo_boost, trial
+from deepbelief.experiments.study import Study
 from deepbelief.experiments.trial import few_labels
 from deepbelief.experiments.workers import Workers
 from deepbelief.trainers import CD
@@ -82,7 +84,7 @@ def test_joblib_and_a_dask_cluster_that_loses_a_worker_give_the_same_results(dig
     )
 
 
-@pytest.mark.parametrize(("paper", "n_methods"), [("evolutionary", 5), ("pseudo-boost", 4), ("hinton", 1)])
+@pytest.mark.parametrize(("paper", "n_methods"), [("evolutionary", 6), ("pseudo-boost", 5), ("hinton", 1)])
 def test_reproduce(cli, idx_folder, tmp_path, paper, n_methods):
     cli(
         "reproduce",
@@ -107,7 +109,7 @@ def test_reproduce(cli, idx_folder, tmp_path, paper, n_methods):
 
 def test_the_pseudo_boost_tables_are_those_of_the_models(idx_folder, tmp_path):
     data = load_dataset(idx_folder)
-    papers.reproduce("pseudo-boost", data, tmp_path, Workers(n_jobs=1), max_epochs=1)
+    results = papers.reproduce("pseudo-boost", data, tmp_path, Workers(n_jobs=1), max_epochs=1)
     errors, by_size, times = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("table_1", "table_2", "times"))
     settings = {
         "trainer": CD(init_std=0.1, momentum=0.2, initial_momentum=0.2),
@@ -127,6 +129,26 @@ def test_the_pseudo_boost_tables_are_those_of_the_models(idx_folder, tmp_path):
     assert by_size.loc[1, ["1", "6"]].tolist() == errors.loc[0, ["DBN, test", "PB-DBN, test"]].tolist()
     np.testing.assert_allclose(times["Eq. 10"] - times["Eq. 9"], 5 * times["t_rbm"])
     assert (tmp_path / "member_filters.png").exists()
+    ours = pd.read_csv(tmp_path / "equal_time.csv", index_col="method").loc[pseudo_boost.OURS]
+    assert ours["test"] == pytest.approx(100 * results.trials["test_error"].iloc[-1])
+    kept = [one for one in results.raw_trials if one["method"] != results.methods[3]]
+    table_1 = pseudo_boost.exhibits(replace(results, raw_trials=kept))[0].content
+    assert table_1["control, test"].isna().tolist() == [False, True]
+
+
+def test_a_method_gets_the_epochs_that_fill_its_rivals_time(digits, monkeypatch):
+    def by_a_steady_clock(records):
+        stages = [record["stage"] for record in records]
+        return {f"{stage}_seconds": float(stages.count(stage)) for stage in ("pretrain", "finetune")}
+
+    monkeypatch.setattr(trial, "_seconds", by_a_steady_clock)
+    methods = {
+        "timed": BoostedDBNClassifier((4,), n_estimators=2, pretrain_epochs=1, cv=None),
+        "rival": DBNClassifier((4,), pretrain_epochs=2, finetune_epochs=5, cv=None),
+    }
+    study = Study("", methods, Dataset(*digits).rows(slice(200)).split(0.2, 0), range(1), timed_by={"timed": "rival"})
+    seconds = study.run(None, Workers(n_jobs=1)).trials[["pretrain_seconds", "finetune_seconds"]]
+    assert seconds.to_numpy().tolist() == [[1, 6], [2, 5]]
 
 
 def test_the_compare_command(cli, tmp_path):

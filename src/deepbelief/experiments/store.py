@@ -7,13 +7,13 @@ from typing import Any
 
 from deepbelief.engine.checksums import DamagedFile, read_json, read_manifest, write_json
 from deepbelief.engine.fingerprint import digest
-from deepbelief.experiments.trial import Trial
+from deepbelief.experiments.trial import Key, Trial
 
 
 class TrialStore:
     """More seeds or methods may join a study. Other settings are refused. `found` has the trials that it holds."""
 
-    def __init__(self, folder: Path, settings: dict[str, Any], wanted: list[tuple[str, int]]) -> None:
+    def __init__(self, folder: Path, settings: dict[str, Any], wanted: list[Key]) -> None:
         self.trials, self.settings, manifest = folder / "trials", settings, folder / "study.json"
         self.trials.mkdir(exist_ok=True)
         if any(self.trials.glob("*.json")) and (earlier := read_manifest(manifest)):

@@ -1,7 +1,7 @@
 """A study: seeded trials of several methods on the same data, and their report."""
 
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -19,7 +19,7 @@ from deepbelief.engine.progress import ProgressBar
 from deepbelief.experiments.report import write_report
 from deepbelief.experiments.results import Exhibit, Results
 from deepbelief.experiments.store import TrialStore
-from deepbelief.experiments.trial import run_trial
+from deepbelief.experiments.trial import Key, Trial, run_trial
 from deepbelief.experiments.workers import Job, Workers
 from deepbelief.files import PathLike, reserved
 
@@ -35,6 +35,7 @@ class Study:
     n_threads: int = 1
     label_counts: dict[str, tuple[str, int]] = field(default_factory=dict)  # a method's trainer, and its labels
     exhibits: Callable[[Results], list[Exhibit]] | None = None
+    timed_by: dict[str, str] = field(default_factory=dict)  # a method, and the one whose training time it gets
 
     def run(self, folder: PathLike | None, workers: Workers) -> Results:
         """Run the trials that the folder does not hold yet, and write the report there."""
@@ -52,7 +53,7 @@ class Study:
         wanted = [(method, seed) for seed in self.seeds for method in self.methods]
         store = None if folder is None else TrialStore(folder, settings, wanted)
         done = dict(store.found) if store else {}
-        trials = workers.results([self._job(*key) for key in wanted if key not in done], replace(self.data, table=None))
+        trials = self._trials([key for key in wanted if key not in done], done, workers)
         with ProgressBar("trials", workers.verbose) as bar, closing(trials):
             bar.advance_to(len(done) / len(wanted))
             for trial in trials:
@@ -74,7 +75,14 @@ class Study:
             "methods": describe(self.methods),
         }
 
-    def _job(self, method: str, seed: int) -> Job:
+    def _trials(self, keys: list[Key], done: dict[Key, Trial], workers: Workers) -> Generator[Trial, None, None]:
+        """Those that get another's time come last, when `done` has that one."""
+        for is_timed in False, True:
+            if jobs := [self._job(*key, done) for key in keys if (key[0] in self.timed_by) == is_timed]:
+                yield from workers.results(jobs, replace(self.data, table=None))
+
+    def _job(self, method: str, seed: int, done: dict[Key, Trial]) -> Job:
+        rival = done[self.timed_by[method], seed]["figures"] if method in self.timed_by else None
         return partial(
             run_trial,
             method,
@@ -83,6 +91,7 @@ class Study:
             n_threads=self.n_threads,
             keeps_pictures=seed == self.seeds[0],
             n_labels=self.label_counts[method][1] if self.label_counts else None,
+            seconds=rival["pretrain_seconds"] + rival["finetune_seconds"] if rival else None,
         )
 
 

@@ -16,6 +16,7 @@ from deepbelief.data.dataset import Dataset
 from deepbelief.engine.rows import fixed_sample
 from deepbelief.experiments.quality import quality
 
+Key = tuple[str, int]  # a trial's method and seed
 Trial = dict[str, Any]  # plain JSON data
 _CURVE_ROWS, _PICTURES = 2000, 24
 
@@ -120,7 +121,9 @@ def run_trial(
     n_threads: int,
     keeps_pictures: bool,
     n_labels: int | None = None,
+    seconds: float | None = None,
 ) -> Trial:
+    """With `seconds`, fine-tuning gets the epochs that bring the whole training to about that time."""
     assert data.test is not None
     held_out, options = data.test, {}
     if n_labels is not None and n_labels < len(data):
@@ -128,6 +131,10 @@ def run_trial(
         options["X_unlabeled"] = others.X
     observer, model = _Observer(data, held_out), clone(template).set_params(random_state=seed)
     with _threads(n_threads), _memory_samples() as memory:
+        if seconds is not None:
+            probe = _seconds(clone(model).set_params(finetune_epochs=1).fit(data.X, data.y, **options).history_)
+            n_epochs = round((seconds - probe["pretrain_seconds"]) / probe["finetune_seconds"])
+            model.set_params(finetune_epochs=max(n_epochs, 1))
         model.fit(data.X, data.y, monitor=observer, **options)
         figures = observer.stack_figures()
         if hasattr(model, "predict"):
@@ -139,13 +146,17 @@ def run_trial(
         if hasattr(model, "estimators_"):
             first, last = (model.estimators_[index].weights[0] for index in (0, -1))
             figures["member_filter_cosine"] = float(torch.cosine_similarity(first, last, dim=0).mean())
-    records = model.history_
+    figures |= _seconds(model.history_) | {"peak_memory_mb": max(memory) / 1e6}
+    return {"method": method, "seed": seed, "figures": figures, "history": model.history_, "pictures": pictures}
+
+
+def _seconds(records: list[dict[str, Any]]) -> dict[str, float]:
     stage_ends = [
         r
         for r, following in zip(records, [*records[1:], None], strict=False)
         if not following or following["epoch"] == 1
     ]
-    figures["pretrain_seconds"] = sum(r["seconds"] for r in stage_ends if r["stage"] == "pretrain")
-    figures["finetune_seconds"] = sum(r["seconds"] for r in stage_ends if r["stage"] != "pretrain")
-    figures["peak_memory_mb"] = max(memory) / 1e6
-    return {"method": method, "seed": seed, "figures": figures, "history": records, "pictures": pictures}
+    return {
+        "pretrain_seconds": sum(r["seconds"] for r in stage_ends if r["stage"] == "pretrain"),
+        "finetune_seconds": sum(r["seconds"] for r in stage_ends if r["stage"] != "pretrain"),
+    }
