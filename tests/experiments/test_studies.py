@@ -3,6 +3,7 @@ import signal
 import threading
 import time
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -12,9 +13,10 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from deepbelief import RBM, BoostedDBNClassifier, DBNClassifier, compare, plots
+from deepbelief.cli import studies
 from deepbelief.data.dataset import Dataset
 from deepbelief.data.loading import load_dataset
-from deepbelief.experiments import papers, pseudo_boost, trial
+from deepbelief.experiments import pseudo_boost, trial
 from deepbelief.experiments.study import Study
 from deepbelief.experiments.trial import few_labels
 from deepbelief.experiments.workers import Workers
@@ -84,7 +86,7 @@ def test_joblib_and_a_dask_cluster_that_loses_a_worker_give_the_same_results(dig
     )
 
 
-@pytest.mark.parametrize(("paper", "n_methods"), [("evolutionary", 6), ("pseudo-boost", 5), ("hinton", 1)])
+@pytest.mark.parametrize(("paper", "n_methods"), [("evolutionary", 6), ("hinton", 1)])
 def test_reproduce(cli, idx_folder, tmp_path, paper, n_methods):
     cli(
         "reproduce",
@@ -107,9 +109,12 @@ def test_reproduce(cli, idx_folder, tmp_path, paper, n_methods):
     assert (tmp_path / "filters.png").exists()
 
 
-def test_the_pseudo_boost_tables_are_those_of_the_models(idx_folder, tmp_path):
+def test_the_pseudo_boost_tables_are_those_of_the_models(cli, idx_folder, tmp_path):
     data = load_dataset(idx_folder)
-    results = papers.reproduce("pseudo-boost", data, tmp_path, Workers(n_jobs=1), max_epochs=1)
+    with patch.object(studies, "_show", wraps=studies._show) as show:
+        shown = cli("reproduce", "pseudo-boost", "--data", idx_folder, "--max-epochs", 1, "--jobs", 1, "-o", tmp_path)
+    results = show.call_args.args[0]
+    assert "Table 2" in shown.stdout
     errors, by_size, times = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("table_1", "table_2", "times"))
     settings = {
         "trainer": CD(init_std=0.1, momentum=0.2, initial_momentum=0.2),
