@@ -16,3 +16,6 @@ class ReadOptions:
     encoding: str = "utf-8-sig"
     model: Any = None  # a fitted estimator, whose columns parse the table
     needs_target: bool = True  # if not, the table may lack it
+    time: str | None = None  # the column that orders the rows
+    group: str | None = None  # the column whose rows belong together; it is no feature
+    finds_time: bool = False  # without either, take a date column that the rows are in order of

@@ -1,14 +1,19 @@
 """Dividing the labelled rows into folds."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
+from sklearn.model_selection import StratifiedGroupKFold, check_cv
 
 from deepbelief.finetuning.examples import Split
 
 MOST_FOLDS = 100
+_SHRINKAGE = (
+    4  # from one forward fold's held-out rows to the next's; so five folds leave under 0.1% of the rows unlearnt
+)
 
 
 def unsplit(n_rows: int) -> list[Split]:
@@ -27,9 +32,11 @@ def dealt(n_folds: int, strata: np.ndarray, are_classes: bool, groups: np.ndarra
         if n_folds < 2:
             raise ValueError("groups has only one group, so no group can be held out.")
         # Balancing the classes takes a pass over the folds for each group, and matters only where they are few.
-        is_balanced = are_classes and groups.max() < 1000 and np.bincount(strata)[strata].min() >= n_folds
-        splitter = (StratifiedGroupKFold if is_balanced else GroupKFold)(n_folds, shuffle=True, random_state=seed)
-        return [Split(*pair) for pair in splitter.split(rows, strata, groups) if all(map(len, pair))]
+        if are_classes and groups.max() < 1000 and np.bincount(strata)[strata].min() >= n_folds:
+            splitter = StratifiedGroupKFold(n_folds, shuffle=True, random_state=seed)
+            return [Split(*pair) for pair in splitter.split(rows, strata, groups) if all(map(len, pair))]
+        of_groups = dealt(n_folds, group_strata(strata, groups, are_classes).to_numpy(), False, None, seed)
+        return [Split(*(rows[np.isin(groups, side)] for side in (split.train, split.held_out))) for split in of_groups]
     order = np.random.default_rng(seed).permutation(rows)
     order = order[np.argsort(strata[order], kind="stable")]
     order = order[np.bincount(strata)[strata[order]] > 1] if are_classes else order
@@ -38,6 +45,51 @@ def dealt(n_folds: int, strata: np.ndarray, are_classes: bool, groups: np.ndarra
     folds = np.full(len(rows), -1)
     folds[order] = np.arange(len(order)) % n_folds
     return [Split(rows[folds != fold], rows[folds.clip(0) == fold]) for fold in range(min(n_folds, len(order)))]
+
+
+def group_strata(strata: np.ndarray, groups: np.ndarray, are_classes: bool) -> pd.Series:
+    """By group number, its rarest class or its mean target."""
+    if not are_classes:
+        return pd.Series(strata).groupby(groups).mean()
+    rarest_first = np.lexsort((strata, np.bincount(strata)[strata]))
+    return pd.Series(strata[rarest_first]).groupby(groups[rarest_first]).first()
+
+
+def nearest_cut(times: np.ndarray, share: float) -> Any:
+    """The time at which about the latest `share` of the rows starts. It is the first time only if that is the last."""
+    distinct, counts = np.unique(times, return_counts=True)
+    n_later = len(times) - np.cumsum(counts)[:-1]
+    return distinct[1 + np.abs(n_later - share * len(times)).argmin()] if len(n_later) else distinct[0]
+
+
+@dataclass(frozen=True)
+class ForwardFolds:
+    """A splitter whose folds hold out only rows that are later than all they train on. `groups` are the rows' times.
+
+    Together they hold out the latest `share` of the rows. Each starts much nearer to the end than the one before, so
+    most members train on nearly all rows. With even folds, as in `TimeSeriesSplit`, most never see a recent row.
+    """
+
+    n_splits: int = 5
+    share: float = 0.2
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return self.n_splits
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Without `groups`, the rows are in order of time."""
+        times = np.arange(len(X)) if groups is None else np.asarray(groups)
+        starts = [nearest_cut(times, self.share / _SHRINKAGE**fold) for fold in range(self.n_splits)]
+        for start in starts:
+            is_held = times >= start
+            if following := [other for other in starts if other > start]:
+                is_held &= times < following[0]
+            yield np.flatnonzero(times < start), np.flatnonzero(is_held)
+
+
+def large_data_share(n_rows: int) -> float:
+    """A few hundred rows tell a few settings apart, and 20,000 are plenty for intervals and calibration."""
+    return float(np.clip(n_rows / 30, min(n_rows / 5, 200), 20_000) / n_rows)
 
 
 def held_out_share(share: float, strata: np.ndarray, are_classes: bool, seed: int) -> list[Split]:
