@@ -20,36 +20,42 @@ def as_text(label: object) -> str:
     return str(label).replace("$", r"\$").replace("_", " ")
 
 
-def _axis(ax: Axes | None) -> Axes:
+def axis_or_new(ax: Axes | None) -> Axes:
     return ax or Figure(figsize=(6, 4.5), layout="constrained").subplots()
 
 
-def save_figure(figure: Any, path: PathLike) -> None:
+def encoded(figure: Any, file_format: str = "png") -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=Path(path).suffix.lstrip(".").lower() or "png", dpi=110, bbox_inches="tight")
-    write_atomically(path, buffer.getvalue())
+    figure.savefig(buffer, format=file_format, dpi=110, bbox_inches="tight")
+    return buffer.getvalue()
+
+
+def save_figure(figure: Any, path: PathLike) -> None:
+    write_atomically(path, encoded(figure, Path(path).suffix.lstrip(".").lower() or "png"))
 
 
 def image_shape(model: Any) -> tuple[int, ...]:
     """The shape of the training images if it is known, and else a square."""
+    if row_shape := getattr(model, "input_shape_", None):
+        return row_shape[-2:]
     side = math.isqrt(model.n_features_in_)
-    shape = getattr(model, "source_", {}).get("image_shape") or (side, side)
-    if math.prod(shape) != model.n_features_in_ or not model.columns_.are_numeric:
+    known = getattr(model, "source_", {}).get("image_shape")
+    if not (known or side**2 == model.n_features_in_) or not model.columns_.are_numeric:
         raise ValueError(f"The model's {model.n_features_in_} columns do not form an image.")
-    return shape
+    return known or (side, side)
 
 
 def plot_images(
     rows: np.ndarray, shape: tuple[int, ...], ax: Axes | None = None, n_columns: int | None = None, signed: bool = False
 ) -> Axes:
-    """A grid of images. `signed` gives each its own scale about zero, as weights need."""
-    images = np.asarray(rows, float).reshape(len(rows), *shape[:2], -1).mean(-1)
+    """A grid of images. `signed` gives each its own scale about zero, as weights need. Channels are averaged."""
+    images = np.asarray(rows, float).reshape(len(rows), -1, *shape[:2], math.prod(shape[2:])).mean((1, -1))
     if signed:
         images /= np.abs(images).max((1, 2), keepdims=True).clip(1e-12)
     n_columns = n_columns or math.ceil(math.sqrt(len(images)))
     tiles = np.pad(images, ((0, -len(images) % n_columns), (0, 1), (0, 1)), constant_values=np.nan)
     grid = tiles.reshape(-1, n_columns, *tiles.shape[1:]).swapaxes(1, 2).reshape(-1, n_columns * tiles.shape[2])
-    ax = _axis(ax)
+    ax = axis_or_new(ax)
     style: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -1, "vmax": 1} if signed else {"cmap": "gray"}
     ax.imshow(grid[:-1, :-1], interpolation="nearest", **style)
     ax.set_axis_off()
@@ -63,7 +69,7 @@ def plot_filters(model: Any, ax: Axes | None = None, n_filters: int = 64, shape:
     try:
         return plot_images(weights[:, : model.n_features_in_], shape or image_shape(model), ax, signed=True)
     except ValueError:
-        ax, limit = _axis(ax), np.abs(weights).max()
+        ax, limit = axis_or_new(ax), np.abs(weights).max()
         ax.imshow(weights, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest")
         ax.set(xlabel="input", ylabel="hidden unit")
         return ax
@@ -71,7 +77,7 @@ def plot_filters(model: Any, ax: Axes | None = None, n_filters: int = 64, shape:
 
 def plot_reconstructions(model: Any, X: Any, ax: Axes | None = None, shape: tuple[int, ...] | None = None) -> Axes:
     """Up to 12 rows, above their reconstructions."""
-    both = np.vstack([X[:12], model.reconstruct(X[:12])])
+    both = np.vstack([X[:12], np.reshape(model.reconstruct(X[:12]), np.shape(X[:12]))])
     return plot_images(both, shape or image_shape(model), ax, n_columns=len(both) // 2)
 
 
@@ -81,7 +87,7 @@ def plot_samples(model: Any, ax: Axes | None = None, n_samples: int = 64, shape:
 
 def plot_history(model: Any, ax: Axes | None = None) -> Axes:
     """Each stage's reconstruction error or loss, one stage after another."""
-    ax, history = _axis(ax), pd.DataFrame(model.history_)
+    ax, history = axis_or_new(ax), pd.DataFrame(model.history_)
     if history.empty:
         return ax
     keys = [name for name in ("stage", "layer", "member", "round") if name in history]
@@ -97,7 +103,7 @@ def plot_history(model: Any, ax: Axes | None = None) -> Axes:
 def plot_row_weights(model: Any, ax: Axes | None = None) -> Axes:
     """How a committee's heaviest rows gained their weight."""
     weights = model.sample_weights_
-    return plot_weight_paths(weights[:, np.argsort(-weights[-1])[:24]] * weights.shape[1], _axis(ax))
+    return plot_weight_paths(weights[:, np.argsort(-weights[-1])[:24]] * weights.shape[1], axis_or_new(ax))
 
 
 def plot_weight_paths(weights: np.ndarray, ax: Axes) -> Axes:

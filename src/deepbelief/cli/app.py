@@ -21,7 +21,8 @@ Paper = StrEnum("Paper", {"evolutionary": "evolutionary", "pseudo_boost": "pseud
 Data = Annotated[
     str,
     Argument(
-        help="digits, mnist, fashion-mnist, a folder of IDX files, a text table, or Parquet, xlsx, ARFF, NumPy or .mat."
+        help="digits, mnist, fashion-mnist, a folder of pictures or IDX files, a text table, "
+        "or Parquet, xlsx, ARFF, NumPy or .mat."
     ),
 ]
 Model = Annotated[Path, Argument(help="A model file.")]
@@ -39,6 +40,7 @@ Encoding = Annotated[str, Option(help="The table's text encoding.", show_default
 Jobs = Annotated[int, Option(help="Trials to run at once; -1 is one for each core.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run the trials on this Dask scheduler.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress bars.")]
+Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write the scores and plots as one page.")]
 UTF8 = "utf-8-sig"
 
 
@@ -79,6 +81,26 @@ def train(
         Option("--set", metavar="NAME=VALUE", help="Any parameter of the estimator, such as trainer__k=5."),
     ] = None,
     shrink: Shrink = None,
+    convolutional: Annotated[
+        bool | None,
+        Option(
+            "--convolutional/--flat",
+            help="[default: convolutional for pictures and for arrays with channels]",
+            show_default=False,
+        ),
+    ] = None,
+    time: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Test on the latest rows. [default: a date that the rows are in order of]"),
+    ] = None,
+    group: Annotated[
+        str | None, Option(metavar="COLUMN", help="Keep the rows of each patient, machine or the like on one side.")
+    ] = None,
+    shuffle: Annotated[
+        bool, Option("--shuffle", help="Test on random rows, even if they are in order of a date.")
+    ] = False,
+    test: Annotated[str | None, Option(metavar="FILE", help="Test on these rows, and train on all of DATA.")] = None,
+    report: Report = None,
     holdout: Annotated[
         float, Option(min=0, max=0.9, help="The share of rows to test on, if DATA has no test split.")
     ] = 0.2,
@@ -101,6 +123,8 @@ def train(
     from deepbelief.cli import training
     from deepbelief.data.options import ReadOptions
 
+    if sum((time is not None, group is not None, shuffle)) > 1:
+        raise ValueError("Give only one of --time, --group and --shuffle.")
     options = ReadOptions(
         target,
         guess_target=True,
@@ -109,6 +133,9 @@ def train(
         drop=drop or (),
         decimal=decimal,
         encoding=encoding,
+        time=time,
+        group=group,
+        finds_time=not shuffle,
     )
     settings = training.estimator_settings(
         trainer,
@@ -124,7 +151,8 @@ def train(
         device=device,
         verbose=not quiet,
     )
-    training.train(data, options, output, model, settings, training.Procedure(shrink, holdout, refit, resume, restart))
+    procedure = training.Procedure(shrink, convolutional, test, holdout, refit, report, resume, restart)
+    training.train(data, options, output, model, settings, procedure)
 
 
 @app.command()
@@ -153,6 +181,7 @@ def evaluate(
     data: Data,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
     target: Annotated[str | None, Option(help="The column with the true values. [default: as in training]")] = None,
+    report: Report = None,
     decimal: Decimal = None,
     encoding: Encoding = UTF8,
     device: Device = "cpu",
@@ -160,7 +189,7 @@ def evaluate(
     """Measure a model on a table, or on a data set's test split."""
     from deepbelief.cli import applying
 
-    applying.evaluate(applying.Job(model, data, None, decimal, encoding, device), target, as_json)
+    applying.evaluate(applying.Job(model, data, None, decimal, encoding, device), target, as_json, report)
 
 
 @app.command()

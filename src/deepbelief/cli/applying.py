@@ -11,15 +11,15 @@ import pandas as pd
 from sklearn.base import is_regressor
 
 from deepbelief import load
-from deepbelief.cli.output import PICTURE_SUFFIXES, check_output, print_quality
+from deepbelief.cli.output import PAGE_SUFFIXES, PICTURE_SUFFIXES, check_output, print_quality
 from deepbelief.columns.cells import is_text
 from deepbelief.columns.labels import match_labels
 from deepbelief.columns.number import Number
-from deepbelief.data.dataset import Dataset
+from deepbelief.data.dataset import Dataset, shape_text
 from deepbelief.data.loading import load_dataset
 from deepbelief.data.options import ReadOptions
 from deepbelief.data.writing import TABLE_SUFFIXES, TYPED_SUFFIXES, write_table
-from deepbelief.experiments.quality import quality
+from deepbelief.experiments.outcomes import outcome_of
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,19 @@ class Job:
 
     def open(self, method: str, target: str | None = None, with_target: bool = False) -> tuple[Any, Dataset]:
         """The model, which must have this method, and the data read as its training data was."""
-        check_output(self.output, self.model, self.data, suffixes=TABLE_SUFFIXES)
-        model = _load_with(self.model, method, self.device)
+        model = self.load(method)
         return model, self.read(model, target, with_target)
 
+    def load(self, method: str) -> Any:
+        check_output(self.output, self.model, self.data, suffixes=TABLE_SUFFIXES)
+        return _load_with(self.model, method, self.device)
+
     def read(self, model: Any, target: str | None = None, with_target: bool = False) -> Dataset:
-        source, names = getattr(model, "source_", {}), getattr(model, "feature_names_in_", None)
-        options = ReadOptions(
-            target=target or source.get("target"),
+        return self._as_trained(load_dataset(self.data, self._options(model, target, with_target)), model)
+
+    def _options(self, model: Any, target: str | None = None, with_target: bool = False) -> ReadOptions:
+        return ReadOptions(
+            target=target or getattr(model, "source_", {}).get("target"),
             needs_target=with_target and hasattr(model, "predict"),
             guess_target=True,
             task="regression" if with_target and is_regressor(model) else "classification",
@@ -48,13 +53,35 @@ class Job:
             decimal=self.decimal,
             encoding=self.encoding,
         )
-        data = load_dataset(self.data, options)
-        data, shape = data.test or data, source.get("image_shape", ())
-        if source.get("is_shrunk") and data.image_shape not in (None, shape):
-            data = data.shrunk(shape[0])
-        if names is not None and data.table is None:
+
+    def _as_trained(self, data: Dataset, model: Any) -> Dataset:
+        """The rows to apply the model to, shrunk and shaped or flattened as its training rows were."""
+        source, data = getattr(model, "source_", {}), data.test or data
+        extent, row_shape = source.get("image_shape", ()), getattr(model, "input_shape_", None)
+        if source.get("is_shrunk") and (data.image_shape or data.is_shaped) and data.image_shape != extent:
+            data = data.shrunk(extent[0])
+        if hasattr(model, "feature_names_in_") and data.table is None:
             warnings.filterwarnings("ignore", "X does not have valid feature names")
-        return data
+        if not data.is_shaped:
+            return data
+        own = data.X.shape[1:]
+        if _long_axes(own) != _long_axes(row_shape) if row_shape else data.n_features != model.n_features_in_:
+            takes = shape_text(row_shape or [model.n_features_in_])
+            raise ValueError(f"The rows of {self.data} have {shape_text(own)} values, but the model takes {takes}.")
+        return replace(data, X=data.X.reshape(len(data), *row_shape)).shaped() if row_shape else data.flat()
+
+
+def _long_axes(shape: tuple[int, ...]) -> list[int]:
+    return [length for length in shape if length > 1]
+
+
+def _as_table(rows: Any) -> pd.DataFrame:
+    """Signals and pictures get a column for each value."""
+    return pd.DataFrame(rows.reshape(len(rows), -1) if isinstance(rows, np.ndarray) else rows)
+
+
+def _with_files(table: pd.DataFrame, data: Dataset) -> pd.DataFrame:
+    return table if data.files is None else pd.concat([pd.DataFrame({"file": data.files}), table], axis=1)
 
 
 def _load_with(path: Path, method: str, device: str) -> Any:
@@ -88,23 +115,30 @@ def predict(job: Job, probabilities: bool, coverage: float | None) -> None:
     if probabilities:
         names = [f"probability_{label}" for label in model.classes_]
         table = pd.concat([table, pd.DataFrame(model.predict_proba(data.X), columns=names)], axis=1)
-    write_table(table, job.output)
+    write_table(_with_files(table, data), job.output)
 
 
-def evaluate(job: Job, target: str | None, as_json: bool) -> None:
+def evaluate(job: Job, target: str | None, as_json: bool, report: Path | None) -> None:
+    check_output(report, job.model, job.data, suffixes=PAGE_SUFFIXES)
     model, data = job.open("fit", target, with_target=True)
     if hasattr(model, "predict") and data.y is None:
         raise ValueError(f"{job.data} has no true values to compare with; name their column with --target.")
-    figures = quality(model, data, getattr(model, "source_", {}).get("baseline"))
+    outcome = outcome_of(model, data, getattr(model, "source_", {}).get("baseline"))
+    figures = outcome.figures()
     if as_json:
         print(json.dumps(figures, default=str))
     else:
-        print_quality(figures, "Test")
+        print_quality(figures)
+    if report:
+        from deepbelief.cli.report import write_report  # Matplotlib is slow to import
+
+        write_report(report, model, outcome, figures, [f"{job.model.name} on {Path(job.data).name}."])
 
 
 def transform(job: Job) -> None:
     model, data = job.open("transform")
-    write_table(pd.DataFrame(model.transform(data.X).astype(np.float32)).add_prefix("code_"), job.output)
+    codes = _as_table(model.transform(data.X).astype(np.float32)).add_prefix("code_")
+    write_table(_with_files(codes, data), job.output)
 
 
 def score(job: Job, likelihood: bool, shares: bool, false_alarms: float | None, normal: str | None) -> None:
@@ -114,7 +148,7 @@ def score(job: Job, likelihood: bool, shares: bool, false_alarms: float | None, 
     methods = ["anomaly_score", "reconstruction_error"] + ["log_likelihood"] * likelihood
     columns = {name: getattr(model, name)(data.X) for name in methods}
     names = np.asarray(getattr(model, "feature_names_in_", range(model.n_features_in_)))
-    parts = model.anomaly_shares(data.X) if shares or false_alarms is not None else np.zeros(0)
+    parts = model.anomaly_shares(data.X).reshape(len(data), -1) if shares or false_alarms is not None else np.zeros(0)
     if false_alarms is not None:
         reference = normal and replace(job, data=normal).read(model).X
         columns |= {
@@ -123,7 +157,7 @@ def score(job: Job, likelihood: bool, shares: bool, false_alarms: float | None, 
         }
     if shares:
         columns |= {f"share_{name}": own for name, own in zip(names, parts.T, strict=True)}
-    write_table(pd.DataFrame(columns), job.output)
+    write_table(_with_files(pd.DataFrame(columns), data), job.output)
 
 
 def impute(job: Job, n_draws: int | None, seed: int) -> None:
@@ -140,7 +174,7 @@ def impute(job: Job, n_draws: int | None, seed: int) -> None:
 
 def _filled_table(job: Job, model: Any, data: Dataset, filled: Any) -> pd.DataFrame:
     if data.table is None:
-        return pd.DataFrame(filled)
+        return _as_table(filled)
     table, is_missing = data.table.copy(), model.missing_cells(data.X)
     cells = model.columns_.fill(table.reindex(columns=filled.names), filled.values, is_missing)
     keeps_types = job.output is not None and job.output.suffix.lower() in TYPED_SUFFIXES
@@ -171,7 +205,9 @@ def sample(
     is_picture = output is not None and output.suffix.lower() in PICTURE_SUFFIXES
     rows = model.sample(count, steps, as_means=is_picture and not given, random_state=seed, **options)
     if output is None or not is_picture:
-        table = pd.DataFrame(rows, columns=getattr(model, "feature_names_in_", None))
+        table = pd.DataFrame(
+            _as_table(rows) if np.ndim(rows) > 2 else rows, columns=getattr(model, "feature_names_in_", None)
+        )
         is_whole = [isinstance(column, Number) and column.is_whole for column in model.columns_.kinds]
         whole = [
             name

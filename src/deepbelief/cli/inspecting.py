@@ -5,7 +5,16 @@ from pathlib import Path
 import pandas as pd
 
 from deepbelief import load
-from deepbelief.cli.output import PICTURE_SUFFIXES, check_output, layer_line, print_columns, print_table, say
+from deepbelief.cli.output import (
+    PICTURE_SUFFIXES,
+    check_output,
+    importance_table,
+    layer_line,
+    print_columns,
+    print_frame,
+    print_table,
+    say,
+)
 from deepbelief.files import is_stream
 
 
@@ -28,13 +37,12 @@ def inspect(path: Path, output: Path | None) -> None:
     used = vars(model.recipe_) if hasattr(model, "recipe_") else {}
     print_table(["setting", "value"], (model.get_params(deep=False) | used).items())
     if hasattr(model, "feature_importances_"):
-        shares = pd.Series(model.feature_importances_, getattr(model, "feature_names_in_", None))
-        print_table(["column", "importance"], shares.nlargest(20).items())
+        print_frame(importance_table(model))
     history = pd.DataFrame(model.history_)
     if not history.empty:
         stages = [name for name in ("stage", "layer", "member", "round") if name in history]
         last = history.groupby(stages, sort=False, dropna=False).tail(1)
-        print_table(last.columns, last.astype(object).fillna("").itertuples(index=False))
+        print_frame(last.astype(object).fillna(""))
     if output is not None:
         from deepbelief import plots  # Matplotlib is slow to import
 

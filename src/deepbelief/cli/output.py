@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -16,19 +17,33 @@ from deepbelief.files import check_writable
 
 _MOST_CLASSES_SHOWN, _MOST_NAMES_SHOWN = 30, 100
 PICTURE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+PAGE_SUFFIXES = (".html", ".htm")
+_SCORES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "f1": "F1",
+    "roc_auc": "ROC AUC",
+    "average_precision": "average precision",
+    "log_loss": "log loss",
+    "rmse": "RMSE",
+    "mae": "mean absolute error",
+    "r2": "R^2",
+}
+
+Block = str | tuple[str, pd.DataFrame]  # a sentence, or a table under its caption
 
 
-def _printable(value: object) -> str:
+def printable(value: object) -> str:
     return "".join(character if character.isprintable() else " " for character in str(value))
 
 
 def say(message: str, to_errors: bool = False) -> None:
-    print(_printable(message), file=sys.stderr if to_errors else sys.stdout, flush=True)
+    print(printable(message), file=sys.stderr if to_errors else sys.stdout, flush=True)
 
 
 def print_table(header: Iterable[object], rows: Iterable[Iterable[object]]) -> None:
     def cell(value: object) -> Text:
-        return Text(f"{value:.4g}" if isinstance(value, float) else _printable(value))
+        return Text(f"{value:.4g}" if isinstance(value, float) else printable(value))
 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for position, name in enumerate(header):
@@ -58,26 +73,55 @@ def print_columns(columns: Columns, names: Sequence[Any] | None, left_out: Seque
         say(f"  {Identifier().describe()}: {', '.join(left_out)}")
 
 
-def print_quality(figures: dict[str, Any], name: str) -> None:
+def importance_table(model: Any) -> pd.DataFrame:
+    """The 20 columns that matter most."""
+    shares = pd.Series(model.feature_importances_.ravel(), getattr(model, "feature_names_in_", None)).nlargest(20)
+    return pd.DataFrame({"column": shares.index, "importance": shares.map("{:.4g}".format).to_numpy()})
+
+
+def quality_blocks(figures: dict[str, Any]) -> list[Block]:
+    """What both the terminal and a report show of an outcome's figures."""
     rows = f"on {figures['rows']:,} rows"
+    if "reconstruction_error" in figures:
+        return [f"Test reconstruction error {figures['reconstruction_error']:.5g} {rows}."]
+    scores = pd.DataFrame(
+        [
+            (name, f"{figures[key]:.5g}", f"{figures[f'baseline_{key}']:.5g}")
+            for key, name in _SCORES.items()
+            if key in figures
+        ],
+        columns=["score", "model", "baseline"],
+    )
     if "rmse" in figures:
-        say(f"{name} RMSE {figures['rmse']:.5g} {rows} (the mean alone: {figures['baseline_rmse']:.5g}).")
-        say(f"Mean absolute error {figures['mae']:.5g}, R^2 {figures['r2']:.4f}.")
-    elif "error" in figures:
-        classes = figures["per_class"]
-        if len(classes) <= _MOST_CLASSES_SHOWN:
-            say("Each true class, with its rows by predicted class:")
-            header = ["class", "rows", "precision", "recall", *(entry["class"] for entry in classes)]
-            lines = zip(classes, figures["confusion_matrix"], strict=True)
-            print_table(
-                header, ([e["class"], e["rows"], f"{e['precision']:.3f}", f"{e['recall']:.3f}", *n] for e, n in lines)
-            )
+        headline = f"Test RMSE {figures['rmse']:.5g} {rows} (the mean alone: {figures['baseline_rmse']:.5g})."
+        return [("Scores", scores), headline]
+    positive = figures["positive_class"]
+    scope = "averaged over the classes" if positive is None else f"with {positive} as the positive class"
+    headline = f"Test error {figures['error']:.2%} {rows} (the commonest class alone: {figures['baseline_error']:.2%})."
+    return [_class_table(figures), (f"Scores, {scope}", scores), headline]
+
+
+def _class_table(figures: dict[str, Any]) -> Block:
+    classes = pd.DataFrame(figures["per_class"], dtype=object)
+    table = classes.assign(**{name: classes[name].map("{:.3f}".format) for name in ("precision", "recall")})
+    if len(table) > _MOST_CLASSES_SHOWN:
+        caption = "The classes with the lowest recall (evaluate --json gives all, and the confusion matrix)"
+        return caption, table[table["rows"] > 0].sort_values("recall", kind="stable").head(10)
+    confusion = pd.DataFrame(figures["confusion_matrix"], columns=classes["class"].tolist())
+    return "Confusion matrix: each true class, with its rows by predicted class", pd.concat([table, confusion], axis=1)
+
+
+def print_frame(table: pd.DataFrame) -> None:
+    print_table(table.columns, table.itertuples(index=False))
+
+
+def print_quality(figures: dict[str, Any]) -> None:
+    for block in quality_blocks(figures):
+        if isinstance(block, str):
+            say(block)
         else:
-            say("The classes with the lowest recall (evaluate --json gives all, and the confusion matrix):")
-            print_table(classes[0], (e.values() for e in sorted(classes, key=lambda entry: entry["recall"])[:10]))
-        say(f"{name} error {figures['error']:.2%} {rows} (the commonest class alone: {figures['baseline_error']:.2%}).")
-    else:
-        say(f"{name} reconstruction error {figures['reconstruction_error']:.5g} {rows}.")
+            say(f"{block[0]}:")
+            print_frame(block[1])
 
 
 def check_output(output: Path | None, *inputs: str | Path, suffixes: Collection[str] | None = None) -> None:

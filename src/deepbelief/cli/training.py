@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,13 +29,14 @@ from deepbelief import (
     DBNRegressor,
     save,
 )
-from deepbelief.cli.output import check_output, layer_line, print_columns, print_quality, say
+from deepbelief.cli import validation
+from deepbelief.cli.output import PAGE_SUFFIXES, check_output, layer_line, print_columns, print_quality, say
 from deepbelief.columns.detection import Detector
 from deepbelief.columns.table import ParsedTable, learn_matrix
-from deepbelief.data.dataset import Dataset
-from deepbelief.data.loading import load_dataset
+from deepbelief.data.dataset import Dataset, shape_text
+from deepbelief.data.loading import load_dataset, load_test_rows
 from deepbelief.data.options import ReadOptions
-from deepbelief.experiments.quality import baseline_guess, quality
+from deepbelief.experiments.outcomes import baseline_guess, outcome_of
 from deepbelief.files import is_stream
 from deepbelief.trainers import as_trainer
 
@@ -42,8 +44,11 @@ from deepbelief.trainers import as_trainer
 @dataclass(frozen=True)
 class Procedure:
     shrink: int | None
+    convolutional: bool | None  # None follows the data
+    test: str | None
     holdout: float
     refit: bool
+    report: Path | None
     resume: bool
     restart: bool
 
@@ -115,14 +120,37 @@ def _estimator(kind: str, data: Dataset, settings: dict[str, Any]) -> Any:
     return model.set_params(**settings)
 
 
-def _fit(model: Any, data: Dataset, checkpoint: Path | None) -> Any:
-    model = clone(model).set_params(checkpoint=checkpoint)
-    if hasattr(model, "predict") and data.has_unlabelled_rows:
+def _fit(template: Any, data: Dataset, checkpoint: Path | None) -> Any:
+    model = clone(template).set_params(checkpoint=checkpoint)
+    if hasattr(model, "predict"):
         known = data.labelled()
-        model.fit(known.X, known.y, X_unlabeled=data.rows(np.flatnonzero(pd.isna(data.y))).X)
+        unlabelled = data.rows(np.flatnonzero(pd.isna(data.y))).X if data.has_unlabelled_rows else None
+        cv, arguments = validation.fold_arguments(model, known, len(data) - len(known))
+        model.set_params(cv=cv).fit(**arguments, X_unlabeled=unlabelled)
+        model.set_params(cv=template.cv)  # a model file holds no splitter
     else:
         model.fit(data.X, data.y)
     return model.set_params(checkpoint=None, verbose=0)
+
+
+def _read(source: str, options: ReadOptions, procedure: Procedure) -> Dataset:
+    data = load_dataset(source, options)
+    if procedure.test is not None:
+        test = load_test_rows(procedure.test, data, options)
+        validation.note_copies_in_test(data, test)
+        data = replace(data, test=test)
+    is_convolutional = data.is_shaped if procedure.convolutional is None else procedure.convolutional
+    data = data.shrunk(procedure.shrink) if procedure.shrink else data
+    if is_convolutional:
+        data = data.shaped()
+        if options.kinds:
+            raise ValueError("Signals and pictures have no columns, so --kind and --categorical need --flat.")
+        return data
+    data = data.flat()
+    if isinstance(data.X, ParsedTable):
+        return data
+    kinds = {int(name) if name.isdecimal() else name: kind for name, kind in options.kinds.items()}
+    return replace(data, X=learn_matrix(data.X, None, kinds, Detector()))
 
 
 @contextmanager
@@ -158,45 +186,64 @@ def _checkpoints(output: Path, procedure: Procedure) -> Iterator[Path]:
 def train(
     source: str, options: ReadOptions, output: Path, kind: str, settings: dict[str, Any], procedure: Procedure
 ) -> None:
-    check_output(output, source)
+    inputs = [source, *filter(None, [procedure.test])]
+    check_output(output, *inputs)
+    check_output(procedure.report, *inputs, suffixes=PAGE_SUFFIXES)
+    if procedure.report and procedure.report.resolve() == output.resolve():
+        raise ValueError(f"The model and the report cannot both be written to {output}.")
     options = replace(options, kinds={**settings.pop("column_kinds", {}), **options.kinds})
-    data = load_dataset(source, options)
-    data = data.shrunk(procedure.shrink) if procedure.shrink else data
-    if not isinstance(data.X, ParsedTable):
-        kinds = {int(name) if name.isdecimal() else name: kind for name, kind in options.kinds.items()}
-        data = replace(data, X=learn_matrix(data.X, None, kinds, Detector()))
+    data = _read(source, options, procedure)
     model = _estimator(kind, data, settings)
+    run = partial(_train, model, data, output, procedure, has_own_rule=bool(options.time or options.group))
     if is_stream(output):  # the model may be going to standard output, and has no folder for checkpoints
         with redirect_stdout(sys.stderr):
-            return _train(model, data, output, procedure, None)
+            return run(None)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
         with _checkpoints(output, procedure) as folder:
-            _train(model, data, output, procedure, folder)
+            run(folder)
         return
     dist.init_process_group()  # started by torchrun
     try:
         if model.device == "cuda":
             model.set_params(device=f"cuda:{os.environ['LOCAL_RANK']}")
-        _train(model.set_params(distributed=True), data, output, procedure, None, is_leader=dist.get_rank() == 0)
+        model.set_params(distributed=True)
+        run(None, is_leader=dist.get_rank() == 0)
     finally:
         dist.destroy_process_group()
 
 
 def _train(
-    model: Any, data: Dataset, output: Path, procedure: Procedure, folder: Path | None, is_leader: bool = True
+    model: Any,
+    data: Dataset,
+    output: Path,
+    procedure: Procedure,
+    folder: Path | None,
+    has_own_rule: bool,
+    is_leader: bool = True,
 ) -> None:
-    report = say if is_leader else lambda *_: None
+    """A model without a target is tested only if the data has a test split, or the user gave a rule for one."""
+    tell = say if is_leader else lambda *_: None
     start, is_supervised = time.perf_counter(), hasattr(model, "predict")
-    report(f"{len(data):,} rows, {data.X.shape[1]:,} features. Task: {_task(model, data)}.")
-    if is_leader:
+    facts = [f"{len(data):,} rows, {shape_text(data.X.shape[1:])} features. Task: {_task(model, data)}."]
+    tell(facts[0])
+    if is_leader and not data.is_shaped:
         print_columns(data.X.columns, data.X.names, data.left_out)
-    split = data if data.test or not is_supervised else data.split(procedure.holdout, model.random_state or 0)
-    fitted = _fit(model, split, folder and folder / "test")
+    split = data = validation.with_copies_grouped(data) if is_supervised else data
+    if is_supervised or has_own_rule:
+        if rule := validation.describe_rule(data, has_own_rule, has_test=bool(data.test) or not procedure.holdout):
+            facts.append(rule)
+            tell(rule)
+        split = data if data.test else data.split(procedure.holdout, model.random_state or 0)
+    if is_supervised:
+        validation.check_classes(split)
+    fitted, outcome, figures = _fit(model, split, folder and folder / "test"), None, {}
     guess = baseline_guess(data.labelled()) if is_supervised else None
     if split.test and is_leader:
-        print_quality(quality(fitted, split.test, baseline_guess(split.labelled()) if is_supervised else None), "Test")
+        outcome = outcome_of(fitted, split.test, baseline_guess(split.labelled()) if is_supervised else None)
+        print_quality(figures := outcome.figures())
     if split.test and not data.test and procedure.refit:
-        report("Training again on all rows.")
+        tell("Training again on all rows.")
+        facts.append("The scores come from a fit without the test rows. The saved model was then trained on all rows.")
         fitted = _fit(model, data, folder and folder / "final")
     fitted.source_ = {
         "target": data.target,
@@ -208,7 +255,12 @@ def _train(
     }
     if is_leader:
         save(fitted, output)
-    report(f"Saved {type(fitted).__name__} {layer_line(fitted)} to {output} after {time.perf_counter() - start:.1f} s.")
+    tell(f"Saved {type(fitted).__name__} {layer_line(fitted)} to {output} after {time.perf_counter() - start:.1f} s.")
+    if procedure.report and is_leader:
+        from deepbelief.cli.report import write_report  # Matplotlib is slow to import
+
+        write_report(procedure.report, fitted, outcome, figures, facts)
+        tell(f"The report is {procedure.report}.")
 
 
 def _task(model: Any, data: Dataset) -> str:
