@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,15 @@ from deepbelief.cli.output import PAGE_SUFFIXES, PICTURE_SUFFIXES, check_output,
 from deepbelief.columns.cells import is_text
 from deepbelief.columns.labels import match_labels
 from deepbelief.columns.number import Number
+from deepbelief.columns.table import ParsedTable
 from deepbelief.data.dataset import Dataset, shape_text
-from deepbelief.data.loading import load_dataset
+from deepbelief.data.loading import load_chunks, load_dataset
 from deepbelief.data.options import ReadOptions
-from deepbelief.data.writing import TABLE_SUFFIXES, TYPED_SUFFIXES, write_table
+from deepbelief.data.tables import PARQUET_SUFFIXES
+from deepbelief.data.writing import TABLE_SUFFIXES, TYPED_SUFFIXES, write_chunks, write_table
 from deepbelief.experiments.outcomes import outcome_of
+
+_RESULT_CELLS = 2**20  # at a time; as text they take about 100 MB
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,12 @@ class Job:
     def read(self, model: Any, target: str | None = None, with_target: bool = False) -> Dataset:
         return self._as_trained(load_dataset(self.data, self._options(model, target, with_target)), model)
 
+    def read_chunks(self, model: Any, most_rows: int) -> Iterator[Dataset]:
+        for chunk in load_chunks(self.data, self._options(model)):
+            data = chunk.test or chunk
+            for start in range(0, len(data), most_rows):
+                yield self._as_trained(data.rows(slice(start, start + most_rows)), model)
+
     def _options(self, model: Any, target: str | None = None, with_target: bool = False) -> ReadOptions:
         return ReadOptions(
             target=target or getattr(model, "source_", {}).get("target"),
@@ -60,7 +71,7 @@ class Job:
         extent, row_shape = source.get("image_shape", ()), getattr(model, "input_shape_", None)
         if source.get("is_shrunk") and (data.image_shape or data.is_shaped) and data.image_shape != extent:
             data = data.shrunk(extent[0])
-        if hasattr(model, "feature_names_in_") and data.table is None:
+        if hasattr(model, "feature_names_in_") and not isinstance(data.X, ParsedTable):
             warnings.filterwarnings("ignore", "X does not have valid feature names")
         if not data.is_shaped:
             return data
@@ -95,11 +106,21 @@ def _load_with(path: Path, method: str, device: str) -> Any:
 
 
 def predict(job: Job, probabilities: bool, coverage: float | None) -> None:
-    model, data = job.open("predict")
+    model = job.load("predict")
     if probabilities and is_regressor(model):
         raise ValueError("--probabilities needs a classifier.")
     if coverage is not None and not is_regressor(model):
         raise ValueError("--interval needs a regressor.")
+    width = model.n_outputs_ if is_regressor(model) else len(model.classes_)
+    chunks = job.read_chunks(model, max(_RESULT_CELLS // width, 1))
+    tables = (_predictions(model, data, probabilities, coverage) for data in chunks)
+    has_mixed_labels = pd.api.types.infer_dtype(getattr(model, "classes_", [])).startswith("mixed")
+    if has_mixed_labels and job.output and job.output.suffix.lower() in PARQUET_SUFFIXES:  # one type for all chunks
+        tables = (table.astype({"prediction": "string"}) for table in tables)
+    write_chunks(tables, job.output)
+
+
+def _predictions(model: Any, data: Dataset, probabilities: bool, coverage: float | None) -> pd.DataFrame:
     results = {"prediction": model.predict(data.X).reshape(len(data), -1)}
     if coverage is not None:
         bounds = model.predict_interval(data.X, coverage).reshape(len(data), -1, 2)
@@ -115,7 +136,7 @@ def predict(job: Job, probabilities: bool, coverage: float | None) -> None:
     if probabilities:
         names = [f"probability_{label}" for label in model.classes_]
         table = pd.concat([table, pd.DataFrame(model.predict_proba(data.X), columns=names)], axis=1)
-    write_table(_with_files(table, data), job.output)
+    return _with_files(table, data)
 
 
 def evaluate(job: Job, target: str | None, as_json: bool, report: Path | None) -> None:

@@ -5,9 +5,10 @@ import gzip
 import io
 import re
 from collections import Counter
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -19,17 +20,49 @@ from deepbelief.data.header import LINES_INSPECTED, NUMERAL
 MAX_CHARACTERS = 2**32
 _PIECE = 2**24
 _SPACES = " "
+_QUOTED_CELL = re.compile(r""""(?<![^\n,;\t| ]")(?:[^"]++|"")*+("?)""")  # its group is empty if it is not closed
+
+
+def _open(path: Path, encoding: str) -> IO[str]:
+    return gzip.open(path, "rt", encoding=encoding) if path.suffix.lower() == ".gz" else path.open(encoding=encoding)
+
+
+def _without_marks(text: str) -> str:
+    return text.replace("\ufeff", "")  # each of several joined files may bring a byte-order mark
 
 
 def read_text(path: Path, encoding: str) -> str:
     """Read in pieces, so that memory follows the file's content and not the limit."""
     pieces: list[str] = []
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding=encoding) as file:
+    with _open(path, encoding) as file:
         while piece := file.read(_PIECE):
             pieces.append(piece)
             if max(path.stat().st_size, len(pieces) * _PIECE) > MAX_CHARACTERS:
                 raise ValueError("it is past the limit of 4 GiB of text; use Parquet or .npy")
-    return "".join(pieces).replace("\ufeff", "")  # each of several joined files may bring a byte-order mark
+    return _without_marks("".join(pieces))
+
+
+def read_text_chunks(path: Path, encoding: str, size: int) -> Iterator[str]:
+    """Whole rows of about `size` characters. A shorter rest joins the last, since few cells show little of a column."""
+    with _open(path, encoding) as file:
+        chunk = _whole_rows(file, size)
+        while len(following := _whole_rows(file, size)) >= size:
+            yield _without_marks(chunk)
+            chunk = following
+    yield _without_marks(chunk + following)
+
+
+def _whole_rows(file: IO[str], size: int) -> str:
+    parts = [file.read(size) + file.readline()]
+    is_open = _ends_in_quotes(parts[0])
+    while is_open and (line := file.readline()):
+        parts.append(line)
+        is_open = _ends_in_quotes(f'"{line}')
+    return "".join(parts)
+
+
+def _ends_in_quotes(text: str) -> bool:
+    return _QUOTED_CELL.findall(text)[-1:] == [""]
 
 
 class _Layout(NamedTuple):
@@ -72,8 +105,9 @@ def _may_be_spaced(lines: list[str], spaced: _Layout, is_named_csv: bool) -> boo
     return is_even and n_joined < spaced.n_even_lines / 2 and (n_numerals > 0 or not is_named_csv)
 
 
-def split(text: str, is_named_csv: bool) -> pd.DataFrame:
-    """Split by the separator that gives the most lines the same number of cells, from the header on."""
+def split(chunks: Iterator[str], is_named_csv: bool) -> Iterator[pd.DataFrame]:
+    """Split each by the separator that gives the most lines the same number of cells, from the header on."""
+    text = next(chunks)
     if text.isspace() or not text:
         raise ValueError("it is empty")
     lines = list(islice(io.StringIO(text[:_PIECE]), LINES_INSPECTED))
@@ -82,9 +116,21 @@ def split(text: str, is_named_csv: bool) -> pd.DataFrame:
     titles = lines[: layout.n_title_lines]
     body = text[sum(map(len, titles)) :]
     skipped = {title.strip() for title in titles}  # joined files repeat these too
-    grid = _split_spaces(body, layout.width, skipped) if layout is spaced else _split_at(body, layout, skipped)
+    is_padded = f'{layout.separator} "' in body[: 2**16]
+
+    def cells(rows: str) -> pd.DataFrame:
+        if layout is spaced:
+            return _split_spaces(rows, layout.width, skipped)
+        return _split_at(rows, layout, skipped, is_padded)
+
+    grid = cells(body)
+    del text, body  # they may be a whole file
     header = _header_among(titles, layout, grid)
-    return grid if header is None else pd.concat([pd.DataFrame([header], dtype=TEXT), grid], ignore_index=True)
+    yield grid if header is None else pd.concat([pd.DataFrame([header], dtype=TEXT), grid], ignore_index=True)
+    for later in map(cells, chunks):
+        if later.shape[1] != grid.shape[1]:
+            raise ValueError(f"its first rows have {grid.shape[1]} cells, and later ones {later.shape[1]}")
+        yield later
 
 
 def _header_among(titles: list[str], layout: _Layout, grid: pd.DataFrame) -> list[str] | None:
@@ -105,9 +151,9 @@ def _header_among(titles: list[str], layout: _Layout, grid: pd.DataFrame) -> lis
     )
 
 
-def _split_at(body: str, layout: _Layout, skipped: set[str]) -> pd.DataFrame:
+def _split_at(body: str, layout: _Layout, skipped: set[str], is_padded: bool) -> pd.DataFrame:
     separator, uneven = layout.separator, []
-    if f'{separator} "' in body[: 2**16]:  # a space before the quote would make Arrow keep it
+    if is_padded:  # a space before the quote would make Arrow keep it
         body = re.sub(rf'("[^"]*")|(?<={re.escape(separator)}) +(?=")', r"\1", body)
 
     def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:

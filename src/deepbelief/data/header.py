@@ -2,6 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,11 +16,43 @@ NUMERAL = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _MEASURE = re.compile(r"[-+(]?[$€£¥]?\d[\d.,:/ T+-]*(?:[eE][-+]?\d+)?[%)]?|[-+]?(\.\d+|(?i:inf|infinity))")
 
 
-def under_header(grid: pd.DataFrame) -> pd.DataFrame:
-    """The rows of data, with named columns. Text loses the spaces around it, and typed cells stay as they are."""
-    text = grid.astype(TEXT).fillna("").apply(lambda cells: cells.str.strip())
-    is_filled = (text != "").astype(bool)
-    text = _chosen(text, is_filled.any(axis=1).to_numpy()).loc[:, is_filled.any(axis=0)]
+class _Header(NamedTuple):
+    names: pd.Series  # by the grid's column, without the empty ones
+    rows: list[pd.Series]  # the names, a rule and units, as far as the table has them; joined files repeat them
+
+
+def under_header(grids: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """The rows of data in each of a table's chunks, with named columns.
+
+    Text loses the spaces around it, and typed cells stay as they are.
+    """
+    header = None
+    for grid, following in pairwise(chain(grids, [None])):
+        assert grid is not None
+        text = grid.astype(TEXT).fillna("").apply(lambda cells: cells.str.strip())
+        is_filled = (text != "").astype(bool)
+        text, is_used = _chosen(text, is_filled.any(axis=1).to_numpy()), is_filled.any(axis=0)
+        if header is None:
+            header, body = _find_header(text.loc[:, is_used])
+        elif not header.rows and is_used.drop(header.names.index).any():
+            raise ValueError("a column is empty for so many rows that it cannot be numbered. Give the table a header")
+        else:
+            body = text[header.names.index]
+            for row in header.rows:
+                body = _without(row, body)
+        if header.rows:
+            _check_order(header.rows[0], body)
+            body = _without_totals(body) if following is None and len(body) else body
+        if any(map(pd.api.types.is_object_dtype, grid.dtypes)):
+            typed = grid.loc[body.index, body.columns]
+            body = typed.mask(typed.map(lambda cell: isinstance(cell, str)), body.astype(object)).mask(body == "", None)
+            body = body.infer_objects()
+        if len(body):
+            yield body.set_axis(header.names.tolist(), axis=1).reset_index(drop=True)
+
+
+def _find_header(text: pd.DataFrame) -> tuple[_Header, pd.DataFrame]:
+    """With the rows of data under it."""
     if text.empty:
         raise ValueError("it is empty")
     # A title fills few cells. A header fills most: it may leave an index column or a note without a name.
@@ -25,17 +60,26 @@ def under_header(grid: pd.DataFrame) -> pd.DataFrame:
     start = int((n_filled > n_filled.max() / 2).argmax())
     if n_filled[start] == 1 or (text.shape[1] == 2 and start and text.iloc[start - 1, 0] == ""):
         start = max(start - 1, 0)
-    header, body = text.iloc[start], text.iloc[start + 1 :]
-    if _is_data(header, body):
+    rows, body = [text.iloc[start]], text.iloc[start + 1 :]
+    if _is_data(rows[0], body):
         note("The table has no header, so its columns are named 0, 1, 2 and so on.")
-        names, body = [str(position) for position in range(text.shape[1])], text.iloc[start:]
-    else:
-        names, body = _names(header), _data_rows(header, body)
-    if any(map(pd.api.types.is_object_dtype, grid.dtypes)):
-        typed = grid.loc[body.index, body.columns]
-        body = typed.mask(typed.map(lambda cell: isinstance(cell, str)), body.astype(object)).mask(body == "", None)
-        body = body.infer_objects()
-    return body.set_axis(names, axis=1).reset_index(drop=True)
+        return _Header(pd.Series(range(text.shape[1]), text.columns).astype(str), []), text.iloc[start:]
+    names, body = pd.Series(_names(rows[0]), text.columns), _without(rows[0], body)
+    if len(body) and not "".join(body.iloc[0]).strip("-= "):  # a rule under the header
+        rows.append(body.iloc[0])
+        body = _without(rows[-1], body)
+    if len(body) > 1 and _are_units(body.iloc[0], body.iloc[1:LINES_INSPECTED]):
+        _check_order(rows[0], body[:1])
+        note(f"The row under the header holds units, such as {max(body.iloc[0], key=len)!r}, so it is left out.")
+        rows.append(body.iloc[0])
+        body = _without(rows[-1], body)
+    if body.empty:
+        raise ValueError("it has a header but no rows")
+    return _Header(names, rows), body
+
+
+def _without(row: pd.Series, rows: pd.DataFrame) -> pd.DataFrame:
+    return _chosen(rows, ~_equals(rows, row))
 
 
 def _chosen(rows: pd.DataFrame, is_chosen: np.ndarray) -> pd.DataFrame:
@@ -56,18 +100,13 @@ def _names(header: pd.Series) -> list[str]:
     return names
 
 
-def _data_rows(header: pd.Series, body: pd.DataFrame) -> pd.DataFrame:
-    body = _chosen(body, ~_equals(body, header))  # joined files repeat their header
+def _check_order(header: pd.Series, body: pd.DataFrame) -> None:
     for _, row in body[body.iloc[:, -1].isin(set(header) - {""}).to_numpy(bool)].drop_duplicates().head(100).iterrows():
         if sorted(row) == sorted(header) and not all(NUMERAL.fullmatch(name) for name in header if name):
             raise ValueError("it joins tables whose columns are in different orders")
-    if len(body) and not "".join(body.iloc[0]).strip("-= "):  # a rule under the header
-        body = _chosen(body, ~_equals(body, body.iloc[0]))
-    if len(body) > 1 and _are_units(body.iloc[0], body.iloc[1:LINES_INSPECTED]):
-        note(f"The row under the header holds units, such as {max(body.iloc[0], key=len)!r}, so it is left out.")
-        body = _chosen(body, ~_equals(body, body.iloc[0]))
-    if body.empty:
-        raise ValueError("it has a header but no rows")
+
+
+def _without_totals(body: pd.DataFrame) -> pd.DataFrame:
     first_cell = next(cell for cell in body.iloc[-1] if cell)
     if re.fullmatch(r"(grand )?totals?:?|sum", first_cell.lower()) and (body == first_cell).to_numpy(bool).sum() == 1:
         note(f"The last row starts with {first_cell!r}, so it is left out.")

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,9 +24,10 @@ from deepbelief.data.idx import read_split
 from deepbelief.data.options import ReadOptions
 from deepbelief.data.ordering import groups_of, parsed_dates, time_order, times_of, written_dates
 from deepbelief.data.pictures import find_pictures, load_pictures
-from deepbelief.data.tables import PARQUET_SUFFIXES, read_table
+from deepbelief.data.tables import PARQUET_SUFFIXES, read_chunks
 
 _USUAL_TARGETS = ("target", "label", "class")
+CHUNK_BYTES = 2**23  # parsing takes about 20 times this much memory, and smaller chunks cost time
 _MOST_COLOURS = 4  # a last axis as short as this is likelier to be channels than a length or a width
 _FEATURE_ARRAYS = ("x", "x_train", "data", "features", "fea", "arr_0")
 _TARGET_ARRAYS = ("y", "y_train", *_USUAL_TARGETS, "targets", "labels", "gnd", "arr_1")
@@ -38,7 +39,7 @@ def load_dataset(source: str | Path, options: ReadOptions | None = None) -> Data
     Pixels from IDX and picture files lie in [0, 1]. Pictures and arrays keep their axes, and IDX images are flat.
     """
     options = options or ReadOptions()
-    found = _read(source, options, _n_channels(options.model))
+    (found,) = _read(source, options, _n_channels(options.model))
     if isinstance(found, pd.DataFrame):
         return _from_table(found, options)
     if (column := options.time or options.group) and found.split_column is None:
@@ -46,11 +47,21 @@ def load_dataset(source: str | Path, options: ReadOptions | None = None) -> Data
     return found
 
 
+def load_chunks(source: str | Path, options: ReadOptions) -> Iterator[Dataset]:
+    """What `load_dataset` gives for a model, but a text or Parquet table in chunks."""
+    names: list[str] = []  # a model without names finds its columns in the first chunk
+    for found in _read(source, options, _n_channels(options.model), CHUNK_BYTES):
+        if isinstance(found, pd.DataFrame):
+            found = _from_table(found[_require(found, names)] if names else found, options)
+            names = [] if hasattr(options.model, "feature_names_in_") else list(found.X.names)
+        yield found
+
+
 def load_test_rows(source: str | Path, training: Dataset, options: ReadOptions) -> Dataset:
     """Rows to test on, read as the training rows were. Of a data set with a test split, that split."""
     options = replace(options, time=None, group=None, task="regression" if training.is_regression else "classification")
     n_channels = training.n_features // math.prod(training.image_shape) if training.image_shape else None
-    found = _read(source, options, n_channels if n_channels in (1, 3) else None)
+    (found,) = _read(source, options, n_channels if n_channels in (1, 3) else None)
     if isinstance(found, pd.DataFrame) != isinstance(training.X, ParsedTable):
         raise ValueError(f"{source} and the training data must both be tables, or both be arrays or pictures.")
     if isinstance(found, pd.DataFrame):
@@ -67,32 +78,34 @@ def load_test_rows(source: str | Path, training: Dataset, options: ReadOptions) 
     return test
 
 
-def _read(source: str | Path, options: ReadOptions, n_channels: int | None) -> Dataset | pd.DataFrame:
+def _read(
+    source: str | Path, options: ReadOptions, n_channels: int | None, chunk_bytes: int | None = None
+) -> Iterable[Dataset | pd.DataFrame]:
     path = Path(source)
     if not path.exists():
         if str(source).lower() == "digits":
             from sklearn.datasets import load_digits  # slow to import
 
             X, y = load_digits(return_X_y=True)
-            return Dataset(X, y, image_shape=(8, 8)).split(TEST_SHARE, seed=0)
+            return [Dataset(X, y, image_shape=(8, 8)).split(TEST_SHARE, seed=0)]
         if str(source).lower() not in REMOTES:
             raise FileNotFoundError(
                 f"There is no file or folder {source}. The named sets are digits, {', '.join(REMOTES)}."
             )
         path = fetch(str(source).lower())
     if path.is_dir() and (images := _from_idx(path)):
-        return images
+        return [images]
     if path.is_dir() and any(file.suffix.lower() in PARQUET_SUFFIXES for file in path.rglob("*")):
-        return read_table(path)
+        return read_chunks(path, options.encoding, chunk_bytes)
     if files := find_pictures(path):
-        return load_pictures(path, files, n_channels)
+        return [load_pictures(path, files, n_channels)]
     if path.is_dir():
         raise FileNotFoundError(
             f"{path} holds no PNG, JPEG or Parquet files, and no IDX files named like train-images-idx3-ubyte.gz."
         )
     if path.suffix.lower() in ARRAY_SUFFIXES:
-        return _from_arrays(path, options)
-    return read_table(path, options.encoding)
+        return [_from_arrays(path, options)]
+    return read_chunks(path, options.encoding, chunk_bytes)
 
 
 def _n_channels(model: Any) -> int | None:

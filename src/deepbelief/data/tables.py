@@ -3,9 +3,11 @@
 import csv
 import gzip
 import io
+import math
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import zip_longest
 from pathlib import Path
@@ -13,10 +15,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset
+import pyarrow.parquet
 
 from deepbelief.columns.cells import TEXT
 from deepbelief.columns.numerals import without_infinity
-from deepbelief.data.delimited import read_text, split
+from deepbelief.data.delimited import read_text, read_text_chunks, split
 from deepbelief.data.escaping import may_hold_escapes, unescaped
 from deepbelief.data.header import under_header
 
@@ -35,25 +39,43 @@ _READ_ERRORS = (
 
 
 def read_table(path: Path, encoding: str = "utf-8-sig") -> pd.DataFrame:
+    (table,) = read_chunks(path, encoding, None)
+    return table
+
+
+def read_chunks(path: Path, encoding: str, size: int | None) -> Iterator[pd.DataFrame]:
+    """Text and Parquet come in chunks of about `size` bytes, if that is given. Other formats come whole."""
     suffixes = [suffix.lower() for suffix in path.suffixes] or [""]
     try:
         if path.is_dir() or suffixes[-1] in PARQUET_SUFFIXES:
-            return _finite(_read_parquet(path))
-        if suffixes[-1] in (".xls", ".ods", ".numbers", ".json", ".zip"):
+            yield from map(_from_parquet, _parquet_chunks(path, size) if size else [pd.read_parquet(path)])
+        elif suffixes[-1] in (".xls", ".ods", ".numbers", ".json", ".zip"):
             raise ValueError("this format is not supported; save it as CSV, xlsx or Parquet")
-        if suffixes[-1] in (".xlsx", ".xlsm"):
-            return unescaped(under_header(_first_sheet(path)))
-        text = read_text(path, encoding)
-        if ".arff" in suffixes:
-            return _finite(_read_arff(text))
-        table = under_header(split(text, is_named_csv=not {".csv", ".tsv"}.isdisjoint(suffixes)))
-        return unescaped(table) if may_hold_escapes(text) else table
+        elif suffixes[-1] in (".xlsx", ".xlsm"):
+            yield from map(unescaped, under_header([_first_sheet(path)]))
+        elif ".arff" in suffixes:
+            yield _finite(_read_arff(read_text(path, encoding)))
+        else:
+            texts = read_text_chunks(path, encoding, size) if size else iter([read_text(path, encoding)])
+            yield from _from_text(texts, is_named_csv=not {".csv", ".tsv"}.isdisjoint(suffixes))
     except UnicodeError:
         raise ValueError(
             f"{path} is not {encoding.removesuffix('-sig')} text. Name its encoding with --encoding."
         ) from None
     except _READ_ERRORS as error:
         raise ValueError(f"Cannot read {path}: {str(error).rstrip('.')}.") from None
+
+
+def _from_text(texts: Iterator[str], is_named_csv: bool) -> Iterator[pd.DataFrame]:
+    has_escapes = False  # in the text so far; looking for them in every cell is slow
+
+    def searched(text: str) -> str:
+        nonlocal has_escapes
+        has_escapes = has_escapes or may_hold_escapes(text)
+        return text
+
+    for table in under_header(split(map(searched, texts), is_named_csv)):
+        yield unescaped(table) if has_escapes else table
 
 
 def _finite(table: pd.DataFrame) -> pd.DataFrame:
@@ -77,13 +99,39 @@ def _first_sheet(path: Path) -> pd.DataFrame:
     raise ValueError("it has no visible sheet with any cells")
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
+def _parquet_chunks(path: Path, size: int) -> Iterator[pd.DataFrame]:
+    """Each file is read by itself, since Arrow's scanner reads ahead without a bound."""
+    dataset, n_read = pyarrow.parquet.ParquetDataset(path), 0
+    counters = [
+        index for index in (dataset.schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(index, dict)
+    ]
+    for fragment in dataset.fragments:
+        with pyarrow.parquet.ParquetFile(fragment.path, buffer_size=2**16, pre_buffer=False) as file:
+            for batch in file.iter_batches(_batch_rows(file.metadata, size)):
+                table = batch.to_pandas().assign(**pyarrow.dataset.get_partition_keys(fragment.partition_expression))
+                for index in counters:  # pandas stores only the start and step of these
+                    numbers = index["start"] + index["step"] * np.arange(n_read, n_read + len(table))
+                    table.index = pd.Index(numbers, name=index["name"])
+                n_read += len(table)
+                yield table
+    if not n_read:
+        raise ValueError("it is empty")
+
+
+def _batch_rows(metadata: pyarrow.parquet.FileMetaData, size: int) -> int:
+    """Parquet packs its values, so each counts as at least the 8 bytes of a number."""
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    columns = (group.column(number) for group in groups for number in range(group.num_columns))
+    n_bytes = sum(max(column.total_uncompressed_size, 8 * column.num_values) for column in columns)
+    return max(math.ceil(metadata.num_rows / max(n_bytes // size, 1)), 1)
+
+
+def _from_parquet(table: pd.DataFrame) -> pd.DataFrame:
     """An index with a name is a column like any other, and a list gives a column for each entry."""
-    table = pd.read_parquet(path)
     table = table.reset_index(drop=not any(table.index.names) and table.index.dtype.kind != "M")
     if table.empty:
         raise ValueError("it is empty")
-    return pd.concat([_spread(cells.rename(str(name).strip())) for name, cells in table.items()], axis=1)
+    return _finite(pd.concat([_spread(cells.rename(str(name).strip())) for name, cells in table.items()], axis=1))
 
 
 def _spread(cells: pd.Series) -> pd.Series | pd.DataFrame:

@@ -1,13 +1,20 @@
 """Writing tables."""
 
 import gzip
-import io
+import mmap
+import shutil
 import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 
 from deepbelief.data.escaping import pictured, quoted, with_text_changed
 from deepbelief.files import is_stream, write_atomically
@@ -18,26 +25,53 @@ TABLE_SUFFIXES = ("", ".csv", ".tsv", ".txt", ".gz", *TYPED_SUFFIXES)
 
 def write_table(table: pd.DataFrame, output: Path | None) -> None:
     """Write by the file's suffix, which is one of `TABLE_SUFFIXES`. None is standard output."""
+    write_chunks([table], output)
+
+
+def write_chunks(chunks: Iterable[pd.DataFrame], output: Path | None) -> None:
+    """The same for a table in parts. They wait in a temporary file, so a late error leaves no partial output."""
     suffixes = [suffix.lower() for suffix in output.suffixes] if output else []
-    suffix, buffer = suffixes[-1] if suffixes else "", io.BytesIO()
-    if suffix in (".parquet", ".pq"):
-        mixed = [name for name, cells in table.items() if pd.api.types.infer_dtype(cells).startswith("mixed")]
-        table.astype(dict.fromkeys(mixed, "string")).rename(columns=str).to_parquet(buffer, index=False)
-    elif suffix == ".npy":
-        values = table.to_numpy()
-        np.save(buffer, values.astype(str) if values.dtype == object else values)
-    elif suffix == ".xlsx":
-        zoned = {name: "string" for name, cells in table.items() if isinstance(cells.dtype, pd.DatetimeTZDtype)}
-        with pd.ExcelWriter(buffer, engine="openpyxl") as writer:  # the format has no time zones or control characters
-            with_text_changed(table.astype(zoned), pictured).to_excel(writer, index=False)
-            for cell in chain.from_iterable(writer.book.active.iter_rows()):
-                cell.data_type = "s" if cell.data_type in "fe" else cell.data_type  # no formulas or error values
-    else:
-        may_be_shown = output is None or is_stream(output)
-        table = with_text_changed(table, lambda text: quoted(pictured(text) if may_be_shown else text))
-        table.to_csv(buffer, sep="\t" if ".tsv" in suffixes else ",", index=False, lineterminator="\n")
-    if output is None:
-        sys.stdout.flush()
-        sys.stdout.buffer.write(buffer.getvalue())  # as UTF-8, which is what reading expects, whatever the console's
-    else:
-        write_atomically(output, gzip.compress(buffer.getvalue()) if suffix == ".gz" else buffer.getvalue())
+    suffix, may_be_shown = suffixes[-1] if suffixes else "", output is None or is_stream(output)
+    with tempfile.TemporaryFile(dir=None if output is None or may_be_shown else output.resolve().parent) as file:
+        if suffix in (".parquet", ".pq"):
+            _write_parquet(iter(chunks), file)
+        elif suffix == ".npy":
+            values = pd.concat(chunks).to_numpy()
+            np.save(file, values.astype(str) if values.dtype == object else values)
+        elif suffix == ".xlsx":
+            _write_workbook(pd.concat(chunks), file)
+        else:
+            with gzip.GzipFile("", "wb", fileobj=file) if suffix == ".gz" else nullcontext(file) as target:
+                for number, chunk in enumerate(chunks):
+                    safe = with_text_changed(chunk, lambda text: quoted(pictured(text) if may_be_shown else text))
+                    separator = "\t" if ".tsv" in suffixes else ","
+                    target.write(
+                        safe.to_csv(sep=separator, index=False, header=not number, lineterminator="\n").encode()
+                    )
+        file.seek(0)
+        if output is None:
+            sys.stdout.flush()
+            shutil.copyfileobj(file, sys.stdout.buffer)  # as UTF-8, which reading expects, whatever the console's
+        else:
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                write_atomically(output, content)  # type: ignore[arg-type]
+
+
+def _write_parquet(chunks: Iterator[pd.DataFrame], file: IO[bytes]) -> None:
+    first = _for_arrow(next(chunks))
+    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+        for table in chain([first], map(_for_arrow, chunks)):
+            writer.write_table(table.cast(first.schema))
+
+
+def _for_arrow(table: pd.DataFrame) -> pa.Table:
+    mixed = [name for name, cells in table.items() if pd.api.types.infer_dtype(cells).startswith("mixed")]
+    return pa.Table.from_pandas(table.astype(dict.fromkeys(mixed, "string")).rename(columns=str), preserve_index=False)
+
+
+def _write_workbook(table: pd.DataFrame, file: IO[bytes]) -> None:
+    zoned = {name: "string" for name, cells in table.items() if isinstance(cells.dtype, pd.DatetimeTZDtype)}
+    with pd.ExcelWriter(file, engine="openpyxl") as writer:  # the format has no time zones or control characters
+        with_text_changed(table.astype(zoned), pictured).to_excel(writer, index=False)
+        for cell in chain.from_iterable(writer.book.active.iter_rows()):
+            cell.data_type = "s" if cell.data_type in "fe" else cell.data_type  # no formulas or error values
