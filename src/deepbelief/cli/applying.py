@@ -121,7 +121,9 @@ def predict(job: Job, probabilities: bool, coverage: float | None) -> None:
 
 
 def _predictions(model: Any, data: Dataset, probabilities: bool, coverage: float | None) -> pd.DataFrame:
-    results = {"prediction": model.predict(data.X).reshape(len(data), -1)}
+    beliefs = model.predict_proba(data.X) if probabilities else None
+    predictions = model.predict(data.X) if beliefs is None else model._decide(beliefs)
+    results = {"prediction": predictions.reshape(len(data), -1)}
     if coverage is not None:
         bounds = model.predict_interval(data.X, coverage).reshape(len(data), -1, 2)
         results |= {"lower": bounds[..., 0], "upper": bounds[..., 1]}
@@ -135,7 +137,7 @@ def _predictions(model: Any, data: Dataset, probabilities: bool, coverage: float
     table = pd.DataFrame(columns)
     if probabilities:
         names = [f"probability_{label}" for label in model.classes_]
-        table = pd.concat([table, pd.DataFrame(model.predict_proba(data.X), columns=names)], axis=1)
+        table = pd.concat([table, pd.DataFrame(beliefs, columns=names)], axis=1)
     return _with_files(table, data)
 
 
