@@ -129,7 +129,7 @@ def prediction_outcome(model: Any, data: Dataset, guess: Any = None) -> Regressi
     truth, guess = np.asarray(data.y), baseline_guess(data) if guess is None else guess
     if not hasattr(model, "classes_"):
         return Regression(truth, model.predict(data.X).reshape(truth.shape), guess)
-    truth = match_labels(np.append(truth.astype(object), np.array([guess], object)), model.classes_)
+    truth = np.concatenate([match_labels(labels, model.classes_) for labels in (truth, np.array([guess], object))])
     classes = pd.Index(pd.unique(np.concatenate([model.classes_.astype(object), truth])), dtype=object)
     probabilities = np.pad(model.predict_proba(data.X), ((0, 0), (0, len(classes) - len(model.classes_))))
     places = classes.get_indexer(truth)
