@@ -29,6 +29,8 @@ LEVELS = [
     "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
 )
 def test_examples_run(page, cli, people, tmp_path, monkeypatch):
+    if "from skforecast" in page.read_text():
+        pytest.importorskip("skforecast")
     monkeypatch.chdir(tmp_path)
     table, labels = people
     table.assign(income=table["income"].mask(table.index % 9 == 0), bought=labels).to_csv("people.csv", index=False)

@@ -2,11 +2,14 @@
 
 import errno
 import hashlib
+import io
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import filelock
 
@@ -20,11 +23,11 @@ def is_stream(path: PathLike) -> bool:
     return target.exists() and not target.is_dir() and (is_descriptor or not target.is_file())
 
 
-def write_atomically(path: PathLike, content: bytes) -> None:
+def write_atomically(path: PathLike, content: bytes | IO[bytes]) -> None:
     """Afterwards the file holds its old content or all of the new."""
     if is_stream(path):
         with open(path, "ab") as file:
-            file.write(content)
+            _put(content, file)
         return
     target = Path(path).resolve()
     # The name follows from the target's, so the next write takes over whatever a killed one left.
@@ -38,11 +41,15 @@ def write_atomically(path: PathLike, content: bytes) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from None
 
 
-def _write_through(partial: Path, target: Path, content: bytes) -> None:
+def _put(content: bytes | IO[bytes], file: IO[bytes]) -> None:
+    shutil.copyfileobj(io.BytesIO(content) if isinstance(content, bytes) else content, file)
+
+
+def _write_through(partial: Path, target: Path, content: bytes | IO[bytes]) -> None:
     partial.unlink(missing_ok=True)
     try:
         with partial.open("xb") as file:
-            file.write(content)
+            _put(content, file)
             file.flush()
             os.fsync(file.fileno())
         if target.exists():

@@ -37,7 +37,7 @@ def compare(
     data = load_dataset(source, read_options)
     options |= {"hidden_layer_sizes": parse_counts(layers)} if layers else {}
     options |= {"n_labels": parse_counts(labels, "--labels")} if labels else {}
-    _show(comparison.compare(data.shrunk(shrink) if shrink else data, folder=folder, **options), folder)
+    _show(comparison.compare((data.shrunk(shrink) if shrink else data).flat(), folder=folder, **options), folder)
 
 
 def reproduce(
@@ -51,5 +51,5 @@ def reproduce(
     scheduler: str | None,
     verbose: bool,
 ) -> None:
-    data, workers = load_dataset(source), Workers(n_jobs, scheduler, verbose)
+    data, workers = load_dataset(source).flat(), Workers(n_jobs, scheduler, verbose)
     _show(papers.reproduce(paper, data, folder, workers, quick, n_trials, max_epochs), folder)

@@ -299,9 +299,7 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
             return splitting.dealt(self.cv, strata, are_classes, groups, seed)
         if not is_big:
             return splitting.dealt(PRESETS[self.preset].n_folds, strata, are_classes, groups, seed)
-        # A few hundred rows tell a few settings apart, and 20,000 are plenty for intervals and calibration.
-        n_held_out = np.clip(n_rows / 30, min(n_rows / 5, 200), 20_000)
-        return splitting.dealt(round(n_rows / n_held_out), strata, are_classes, groups, seed)[:1]
+        return splitting.dealt(round(1 / splitting.large_data_share(n_rows)), strata, are_classes, groups, seed)[:1]
 
     def _examples(self, inputs: Rows, targets: np.ndarray, weights: np.ndarray, run: Run) -> Examples:
         column = torch.tensor(weights, dtype=torch.float32, device=run.device).unsqueeze(1)

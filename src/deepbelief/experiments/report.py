@@ -1,6 +1,5 @@
 """A study's tables, plots and self-contained HTML report."""
 
-import base64
 import json
 from collections.abc import Sequence
 from html import escape
@@ -11,19 +10,10 @@ from matplotlib.figure import Figure
 
 from deepbelief.data.writing import write_table
 from deepbelief.experiments.figures import study_figures
+from deepbelief.experiments.pages import picture_section, table_section, write_page
 from deepbelief.experiments.results import Results
-from deepbelief.files import PathLike, write_atomically
+from deepbelief.files import PathLike
 from deepbelief.plots import save_figure
-
-_STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; color: #1c2330; max-width: 70rem; margin: 2rem auto; padding: 0 1rem }
-h2 { margin-top: 2.2rem; font-size: 1.15rem }
-img { max-width: 100% }
-div, pre { overflow-x: auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: .9rem }
-th, td { padding: .3rem .8rem; border-bottom: 1px solid #d8dce3; text-align: right }
-th:first-child, td:first-child { text-align: left; white-space: nowrap }
-"""
 
 
 def readable_summary(results: Results, metrics: Sequence[str], with_tests: bool = False) -> pd.DataFrame:
@@ -46,20 +36,17 @@ def readable_table(table: pd.DataFrame) -> pd.DataFrame:
 
 def _section(folder: Path, name: str, caption: str, content: pd.DataFrame | Figure) -> str:
     """Save a table or a figure in a file of its own, and return its HTML."""
-    caption = escape(caption)
     if isinstance(content, pd.DataFrame):
         write_table(content, folder / f"{name}.csv")
-        return f"<h2>{caption}</h2><div>{readable_table(content).to_html(border=0, index=False)}</div>"
+        return table_section(caption, readable_table(content))
     save_figure(content, folder / f"{name}.png")
-    picture = base64.b64encode((folder / f"{name}.png").read_bytes()).decode()
-    return f'<h2>{caption}</h2><img alt="{caption}" src="data:image/png;base64,{picture}">'
+    return picture_section(caption, (folder / f"{name}.png").read_bytes())
 
 
 def write_report(results: Results, folder: PathLike) -> None:
     folder, metrics, settings = Path(folder), list(results.trials.columns[2:]), results.settings
     for name, table in {"summary": results.summary, "trials": results.trials, "curves": results.curves}.items():
         write_table(table, folder / f"{name}.csv")
-    title = escape(settings["title"])
     reference = "the first method with as many labels" if results.label_counts else escape(results.methods[0])
     groups = {
         "Prediction after fine-tuning": [m for m in metrics if m.startswith(("test", "train"))],
@@ -69,7 +56,6 @@ def write_report(results: Results, folder: PathLike) -> None:
         "Cost": [m for m in metrics if m.endswith(("seconds", "mb"))],
     }
     parts = [
-        f"<h1>{title}</h1>",
         f"<p>Trials of each method: {len(settings['seeds'])}. Tables give the mean, its 95% confidence interval, and "
         f"the p-value of a t-test against {reference}, paired by seed and not corrected for the "
         "number of tests. Bands are one standard deviation. Above layer 1 each method reconstructs its own features, "
@@ -84,7 +70,4 @@ def write_report(results: Results, folder: PathLike) -> None:
     described = escape(json.dumps(settings, indent=1))
     parts.append("<h2>To run it again</h2>")
     parts.append(f"<details><summary>Settings, seeds and versions</summary><pre>{described}</pre></details>")
-    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{title}</title>'
-    body = "".join(parts)
-    page = f'<!doctype html>\n<html lang="en"><head>{head}<style>{_STYLE}</style></head><body>{body}</body></html>'
-    write_atomically(folder / "report.html", page.encode())
+    write_page(folder / "report.html", settings["title"], parts)

@@ -14,7 +14,7 @@ from sklearn.base import clone
 
 from deepbelief.data.dataset import Dataset
 from deepbelief.engine.rows import fixed_sample
-from deepbelief.experiments.quality import quality
+from deepbelief.experiments.outcomes import prediction_outcome
 
 Key = tuple[str, int]  # a trial's method and seed
 Trial = dict[str, Any]  # plain JSON data
@@ -101,7 +101,7 @@ class _Observer:
 
 def _prediction_errors(model: Any, parts: dict[str, Dataset]) -> dict[str, float]:
     metric = "error" if hasattr(model, "classes_") else "rmse"
-    return {f"{name}_{metric}": quality(model, part)[metric] for name, part in parts.items()}
+    return {f"{name}_{metric}": prediction_outcome(model, part).error for name, part in parts.items()}
 
 
 def few_labels(data: Dataset, n_labels: int, seed: int) -> tuple[Dataset, Dataset]:
