@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from deepbelief.columns.base import NO_HINT, Column, DecimalHint, Part
-from deepbelief.columns.cells import factorize, is_text
+from deepbelief.columns.cells import factorize, few_words, is_text
 from deepbelief.columns.words import Vocabulary
 
 MOST_LEVELS = 200
@@ -45,6 +45,8 @@ class Category(Column):
         return Vocabulary(self.levels)
 
     def parse(self, cells: pd.Series, hint: DecimalHint = NO_HINT) -> np.ndarray:
+        if words := few_words(cells):
+            return np.array([*map(self._vocabulary.find, words)], float)
         codes, distinct = factorize(cells)
         return np.array([*map(self._vocabulary.find, distinct.tolist()), np.nan], float)[codes]
 

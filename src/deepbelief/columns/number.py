@@ -10,7 +10,7 @@ import pandas as pd
 import scipy.sparse
 
 from deepbelief.columns.base import NO_HINT, Column, DecimalHint
-from deepbelief.columns.cells import Distinct, TwoReadings, is_text
+from deepbelief.columns.cells import Distinct, TwoReadings, few_words, is_text
 from deepbelief.columns.numerals import (
     MARKS,
     has_mark,
@@ -43,7 +43,8 @@ class Number(Column):
 
     def parse(self, cells: pd.Series, hint: DecimalHint = NO_HINT) -> np.ndarray:
         if cells.dtype.kind in "biuf":
-            return cells.to_numpy(np.float64, na_value=np.nan)
+            is_plain = isinstance(cells.dtype, np.dtype)
+            return np.asarray(cells.values, np.float64) if is_plain else cells.to_numpy(np.float64, na_value=np.nan)
         expects_points = self.decimal == "." and "," not in (hint.given, hint.shown)
         values = plain_numbers(cells) if expects_points or not has_mark(cells, ".") else None
         if values is None:
@@ -135,6 +136,11 @@ class Flag(Number):
     @property
     def words(self) -> tuple[Any, ...] | None:
         return None if self.is_numeric else self.labels
+
+    def parse(self, cells: pd.Series, hint: DecimalHint = NO_HINT) -> np.ndarray:
+        if self.words and (words := few_words(cells)) and set(words) <= set(self.words):
+            return np.array([*map(self.words.index, words)], float)
+        return super().parse(cells, hint)
 
     def _readings(self, distinct: Distinct) -> TwoReadings:
         return read_numerals(distinct, with_truths=True)
