@@ -1,8 +1,8 @@
 """What the benchmarks share: data, timing and tables. docs/benchmarks.md says how to run them."""
 
+import argparse
 import os
 import statistics
-import sys
 import time
 import warnings
 from functools import cache
@@ -10,12 +10,18 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 
 from deepbelief.data.loading import load_dataset
 
 warnings.simplefilter("ignore", ConvergenceWarning)
+_parser = argparse.ArgumentParser()
+_parser.add_argument("parts", nargs="*")
+_parser.add_argument("--device", default="cpu")
+ARGUMENTS = _parser.parse_args()
+DEVICE = ARGUMENTS.device
 REGRESSIONS = ("ames", "concrete", "hotel")
 CLASSIFICATIONS = (
     "attrition",
@@ -51,6 +57,8 @@ def table(name, seed):
 def timed(work):
     start = time.perf_counter()
     result = work()
+    if DEVICE != "cpu":
+        torch.accelerator.synchronize()
     return result, time.perf_counter() - start
 
 
@@ -87,6 +95,6 @@ def row(*cells):
 def main(*parts):
     """Run the parts named on the command line, or all of them."""
     by_name = {part.__name__: part for part in parts}
-    for name in sys.argv[1:] or by_name:
+    for name in ARGUMENTS.parts or by_name:
         print(f"\n## {name}", flush=True)
         by_name[name]()

@@ -9,13 +9,13 @@ from functools import partial
 import cma
 import numpy as np
 import torch
-from common import images, main, median_seconds, row, timed
+from common import DEVICE, images, main, median_seconds, row, timed
 from scipy.optimize import rosen
 from scipy.special import expit
 from scipy.stats import ortho_group
 from sklearn.neural_network import BernoulliRBM
 
-from deepbelief import RBM, BoostedDBNClassifier, DBNClassifier
+from deepbelief import RBM, BoostedDBNClassifier, Conv, DBNClassifier
 from deepbelief.models.fitness import Fitness
 from deepbelief.optimizers import DiagonalCMA, FullCMA, LimitedCMA
 from deepbelief.trainers import CMAES, GA
@@ -26,18 +26,21 @@ MOST_EVALUATIONS = 1_000_000
 def rbms_model(model):
     from rbms.bernoulli_bernoulli.classes import BBRBM
 
-    weights, visible_bias, hidden_bias = (parameter.clone() for parameter in model.layers_[0].parameters)
+    weights, visible_bias, hidden_bias = (parameter.to(DEVICE, copy=True) for parameter in model.layers_[0].parameters)
     return BBRBM(weights, visible_bias, hidden_bias)
 
 
 def rbms_epoch(X, n_hidden, batch_size):
     from rbms.training.pcd import fit_batch_pcd
 
-    model, rows = rbms_model(RBM(n_hidden, n_iter=0).fit(X[:100])), torch.from_numpy(X)
+    model, rows = rbms_model(RBM(n_hidden, n_iter=0).fit(X[:100])), torch.from_numpy(X).to(DEVICE)
     for parameter in model.parameters():
         parameter.grad = torch.zeros_like(parameter)
-    optimizer, weights = torch.optim.SGD(model.parameters(), lr=0.01, maximize=True), torch.ones(batch_size)
-    for index in torch.randperm(len(X)).split(batch_size):
+    optimizer, weights = (
+        torch.optim.SGD(model.parameters(), lr=0.01, maximize=True),
+        torch.ones(batch_size, device=DEVICE),
+    )
+    for index in torch.randperm(len(X), device=DEVICE).split(batch_size):
         batch = rows[index]
         chains = model.init_chains(len(batch), weights=weights, start_v=batch)
         optimizer.zero_grad(set_to_none=False)
@@ -45,21 +48,30 @@ def rbms_epoch(X, n_hidden, batch_size):
         optimizer.step()
 
 
-def learnergy_epoch(X, n_hidden, batch_size):
-    from learnergy.models.bernoulli import RBM as LearnergyRBM
+def learnergy_epoch(X, layer, batch_size):
+    from learnergy.models import bernoulli
 
     logging.disable(logging.INFO)
     rows = torch.utils.data.TensorDataset(torch.from_numpy(X), torch.zeros(len(X)))
     with contextlib.redirect_stderr(io.StringIO()):
-        LearnergyRBM(X.shape[1], n_hidden).fit(rows, batch_size, epochs=1)
+        if isinstance(layer, Conv):
+            model = bernoulli.ConvRBM(X.shape[2:], (layer.size,) * 2, layer.n_filters, use_gpu=DEVICE != "cpu")
+        else:
+            model = bernoulli.RBM(X.shape[1], layer, use_gpu=DEVICE != "cpu")
+        model.fit(rows, batch_size, epochs=1)
 
 
 def cd():
     """Seconds for a whole one-epoch fit, set-up included, and for our epoch alone."""
     full, small = images("mnist").X, images("mnist").shrunk(7).X
     row("work", "ours", "BernoulliRBM", "rbms", "learnergy", "times the fastest", "our epoch alone")
-    for X, n_hidden, batch_size in (full, 500, 100), (small, 30, 100), (full, 256, 10):
-        model = RBM(n_hidden, n_iter=1, batch_size=batch_size)
+    for X, n_hidden, batch_size in (
+        (full, 500, 100),
+        (small, 30, 100),
+        (full, 256, 10),
+        (full[:, 100:713].copy(), 331, 77),
+    ):
+        model = RBM(n_hidden, n_iter=1, batch_size=batch_size, device=DEVICE)
         works = {
             "ours": partial(model.fit, X),
             "sklearn": partial(BernoulliRBM(n_hidden, n_iter=1, batch_size=batch_size).fit, X),
@@ -74,6 +86,17 @@ def cd():
             min(others) / ours,
             model.history_[0]["seconds"],
         )
+
+
+def convolution():
+    """Seconds for a one-epoch CD-1 fit on 20,000 images. Learnergy does not pad, so it has fewer hidden units."""
+    X = images("mnist").X[:20_000].reshape(-1, 1, 28, 28)
+    row("work", "ours", "learnergy", "times as fast")
+    for layer in Conv(5, 7), Conv(32, 5):
+        model = RBM(layer, n_iter=1, batch_size=128, device=DEVICE)
+        works = {"ours": partial(model.fit, X), "learnergy": partial(learnergy_epoch, X, layer, 128)}
+        ours, theirs = median_seconds(works).values()
+        row(f"{layer.n_filters} filters of {layer.size} x {layer.size}, batch 128", ours, theirs, theirs / ours)
 
 
 def batched_fitness(candidates, rows, n_hidden):
@@ -104,7 +127,7 @@ def generations():
     small = images("mnist").shrunk(7).X
     row("work", "ours", "reference", "ratio")
     for X, n_hidden in (small, 30), (small[:, 10:40].copy(), 120):
-        model = RBM(n_hidden, trainer=CMAES(covariance="full"), n_iter=1)
+        model = RBM(n_hidden, trainer=CMAES(covariance="full"), n_iter=1, device=DEVICE)
         pairs = [(timed(partial(model.fit, X))[1] / 600, pycma_generation(X, n_hidden)) for _ in range(3)]
         ours, theirs = np.median(pairs, axis=0) * 1000
         row(f"CMA-ES, D = {len(model.layers_[0].flatten())}, against pycma", ours, theirs, theirs / ours)
@@ -194,7 +217,7 @@ def sampling():
     """Seconds for 1,000 Gibbs steps, and for AIS over 500 temperatures, of 100 chains at 784 x 500."""
     from rbms.partition_function.ais import compute_partition_function_ais
 
-    model = RBM(500, n_iter=1).fit(images("mnist").X)
+    model = RBM(500, n_iter=1, device=DEVICE).fit(images("mnist").X)
     peer = rbms_model(model)
     for name, ours, theirs in [
         ("Gibbs", partial(model.sample, 100, 1000), lambda: peer.sample_state(peer.init_chains(100), 1000)),
@@ -205,4 +228,4 @@ def sampling():
 
 
 if __name__ == "__main__":
-    main(cd, generations, committee, evaluations, sampling)
+    main(cd, convolution, generations, committee, evaluations, sampling)

@@ -13,6 +13,7 @@ from hypothesis import settings
 from sklearn.datasets import load_digits
 from threadpoolctl import threadpool_limits
 
+from deepbelief.estimators.base import Estimator
 from deepbelief.models.layer import Layer
 from deepbelief.models.units import UNITS
 
@@ -23,6 +24,17 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers have a core each, for the
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="where the estimators run that ask for the CPU")
+
+
+def pytest_configure(config):
+    if (device := config.getoption("--device")) != "cpu":
+        torch.zeros(1, device=device)  # fails at once if there is none
+        own = Estimator._device
+        Estimator._device = lambda model: torch.device(device) if model.device == "cpu" else own(model)
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ from deepbelief import (
     RBM,
     BoostedDBNClassifier,
     BoostedDBNRegressor,
+    Conv,
     DBNAutoencoder,
     DBNClassifier,
     DBNRegressor,
@@ -43,8 +44,14 @@ def every_kind_of_column():
     )
 
 
+def waves(*shape):
+    return np.sin(np.arange(150 * np.prod(shape)) ** 1.1).reshape(150, *shape)
+
+
 def outputs(model, table=None):
     method = next(name for name in ("predict_proba", "predict", "transform") if hasattr(model, name))
+    if model.input_shape_:
+        return getattr(model, method)(waves(*model.input_shape_)[:12])
     return getattr(model, method)((table_and_targets()[0] if table is None else table)[:12])
 
 
@@ -61,6 +68,11 @@ MODELS = {
     "regressor": lambda: DBNRegressor(trainer=[CMAES(), GA()], **TUNED).fit(X, VALUES),
     "boosted-regressor": lambda: BoostedDBNRegressor(n_estimators=2, cv=2, **TUNED).fit(X, np.exp(X["x"] / 30)),
     "multilabel": lambda: DBNClassifier(cv=2, **TUNED).fit(X, VALUES > 70),
+    "filters": lambda: DBN((Conv(2, 3), 3), pretrain_epochs=1, random_state=0).fit(waves(2, 9)),
+    "pictures": lambda: DBNClassifier((Conv(2, 3), 3), cv=2, pretrain_epochs=1, finetune_epochs=2, random_state=0).fit(
+        waves(1, 5, 6), LABELS
+    ),
+    "signals": lambda: DBNRegressor(cv=2, preset="fast", **TUNED).fit(waves(1, 12)[:12], VALUES[:12]),
     "boosted": lambda: BoostedDBNClassifier(n_estimators=2, sharing="frozen", algorithm="paper", **TUNED).fit(
         X, LABELS
     ),

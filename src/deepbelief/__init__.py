@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from deepbelief.estimators.rbm import RBM
     from deepbelief.estimators.regressor import DBNRegressor
     from deepbelief.experiments.comparison import compare
+    from deepbelief.models.conv import Conv
     from deepbelief.storage.model_file import load, save
 
 __version__ = "0.1.0"
@@ -22,6 +23,7 @@ __all__ = [
     "RBM",
     "BoostedDBNClassifier",
     "BoostedDBNRegressor",
+    "Conv",
     "DBNAutoencoder",
     "DBNClassifier",
     "DBNRegressor",
@@ -41,6 +43,7 @@ _MODULES = {
     "BoostedDBNClassifier": "estimators.boosted",
     "BoostedDBNRegressor": "estimators.boosted",
     "DBNAutoencoder": "estimators.autoencoder",
+    "Conv": "models.conv",
     "DivergenceError": "engine.loop",
     "compare": "experiments.comparison",
     "load": "storage.model_file",

@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.utils.validation import check_is_fitted
 
 from deepbelief.files import PathLike, write_atomically
+from deepbelief.models.wiring import Convolution
 
 
 def as_text(label: object) -> str:
@@ -36,8 +37,8 @@ def save_figure(figure: Any, path: PathLike) -> None:
 
 def image_shape(model: Any) -> tuple[int, ...]:
     """The shape of the training images if it is known, and else a square."""
-    if row_shape := getattr(model, "input_shape_", None):
-        return row_shape[-2:]
+    if model.input_shape_:
+        return model.input_shape_[-2:]
     side = math.isqrt(model.n_features_in_)
     known = getattr(model, "source_", {}).get("image_shape")
     if not (known or side**2 == model.n_features_in_) or not model.columns_.are_numeric:
@@ -65,7 +66,12 @@ def plot_images(
 def plot_filters(model: Any, ax: Axes | None = None, n_filters: int = 64, shape: tuple[int, ...] | None = None) -> Axes:
     """The first layer's weights: as images if the input is one, and else as a heat map."""
     check_is_fitted(model)
-    weights = model.as_predictor().networks[0].weights[0].T[:n_filters].numpy()
+    network = model.as_predictor().first_network
+    weights, wiring = network.weights[0].T[:n_filters].numpy(), network.wirings[0]
+    if isinstance(wiring, Convolution):
+        filters = wiring.filters(network.weights[0])[:: max(len(network.biases[0]) // n_filters, 1)][:n_filters].numpy()
+        filters = filters[:, :, 0] if filters.shape[2] == 1 else filters.mean(1)  # a signal's channels lie in rows
+        return plot_images(filters, filters.shape[1:], ax, signed=True)
     try:
         return plot_images(weights[:, : model.n_features_in_], shape or image_shape(model), ax, signed=True)
     except ValueError:

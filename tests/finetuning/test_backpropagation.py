@@ -26,7 +26,7 @@ def test_backpropagation_matches_autograd(loss, oracle, dropout):
     weights = [noise.normal(shape) for shape in itertools.pairwise(widths)]
     network = Network(weights, [noise.normal((n,)) for n in widths[1:]], [RELU, BERNOULLI, LINEAR, LINEAR])
     rows, targets = noise.normal((9, 5)), noise.normal((9, 3)).softmax(1)
-    masks = network.dropout_masks(9, dropout, noise)
+    masks = network.masks(lambda n: noise.keep_mask((9, n), dropout)) if dropout else []
     trace = network.forward(rows, masks)
     deltas = network.deltas(trace, loss.gradient(trace.outputs, targets))
 

@@ -67,6 +67,6 @@ def fold_arguments(model: Any, data: Dataset, n_unlabelled: int) -> tuple[Any, d
         return model.cv, {"X": earlier.X, "y": earlier.y, "X_val": later.X, "y_val": later.y}
     if model.cv != "auto":
         return (ForwardFolds(model.cv) if isinstance(model.cv, int) else model.cv), arguments
-    if is_large(len(data) + n_unlabelled, data.n_features):
+    if is_large(len(data) + n_unlabelled, data.X.shape[1:] if data.is_shaped else (data.n_features,)):
         return ForwardFolds(1, large_data_share(len(data))), arguments
     return ForwardFolds(PRESETS[model.preset].n_folds), arguments

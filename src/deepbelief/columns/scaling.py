@@ -27,9 +27,9 @@ def learn_encoding(
     measures, wants_binary = Measures(columns), units == BERNOULLI.name
     are_shares = (wants_binary or not supervised) and measures.are_all and matrix.min() >= 0 and matrix.max() <= 1
     # Those have no gaps, and a sample tells whether they can be used as they are.
-    if are_shares and (wants_binary or (units == "auto" and _look_binary(matrix[fixed_sample(matrix.shape[0], 1000)]))):
+    if are_shares and (wants_binary or (units == "auto" and look_binary(matrix[fixed_sample(matrix.shape[0], 1000)]))):
         return _untouched(columns, np.asarray(matrix[fixed_sample(matrix.shape[0], 1000)].mean(0)).ravel())
-    low, high, mean, std, has_gaps = _column_statistics(matrix, measures)
+    low, high, mean, std, has_gaps = column_statistics(matrix, measures)
     if np.isnan(low).all() and not any(column.n_inputs for column in columns.alike):
         raise ValueError("Input X contains NaN in every cell.")
     low, high, mean, std = np.nan_to_num([low, high, mean, std])
@@ -41,7 +41,7 @@ def learn_encoding(
     is_intensity, are_shares = _is_intensity(sample, low, high), bool((low >= 0).all() and (high <= 1).all())
     has_parts = any(column.n_inputs for column in columns.alike)
     if units == "auto" and not supervised:
-        is_intensity = (is_intensity and _share_a_range(high)) or (are_shares and _look_binary(sample))
+        is_intensity = (is_intensity and _share_a_range(high)) or (are_shares and look_binary(sample))
         is_wanted = has_parts or not (is_intensity or streams or keeps_numbers)
         units = Mixed.name if is_wanted and len(measures) <= MOST_MIXED_NUMBERS else units
         is_intensity = is_intensity or (len(measures) > MOST_MIXED_NUMBERS and _is_intensity(sample, low, high))
@@ -84,7 +84,7 @@ def _untouched(columns: Columns, means: np.ndarray) -> Encoding:
     )
 
 
-def _look_binary(shares: Matrix) -> bool:
+def look_binary(shares: Matrix) -> bool:
     """Whether values in [0, 1] lie nearer to the ends than uniform ones do, which have a third of 0/1's variance."""
     shares = dense_block(shares, slice(max(_SAMPLE_CELLS // shares.shape[1], 50))).astype(np.float32)
     means = shares.mean(0)
@@ -96,7 +96,7 @@ def _share_a_range(high: np.ndarray) -> bool:
     return not high.any() or bool(np.median(high[high > 0]) >= high.max() / 2)
 
 
-def _column_statistics(matrix: Matrix, measures: Measures) -> tuple[np.ndarray, ...]:
+def column_statistics(matrix: Matrix, measures: Measures) -> tuple[np.ndarray, ...]:
     """Each numeric column's minimum, maximum, mean, standard deviation and whether it has gaps, in one pass."""
     low, high, origin = np.full((3, len(measures)), np.nan)
     count, total, squares = np.zeros((3, len(measures)))

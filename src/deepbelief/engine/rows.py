@@ -28,7 +28,7 @@ class Rows(Fixed):
         def take(index: Index) -> Tensor:
             if isinstance(index, slice):
                 return matrix[index]
-            return matrix.index_select(0, torch.as_tensor(index, device=matrix.device))
+            return matrix.index_select(0, torch.as_tensor(index).to(matrix.device, non_blocking=True))
 
         return cls(len(matrix), matrix.shape[1], take, cheap=True)
 
@@ -80,8 +80,12 @@ class Rows(Fixed):
         return self if self._cheap else Rows.of(self.collect())
 
     def cached(self) -> "Rows":
-        """Stored if that takes at most 32 MB."""
-        return self.stored() if self.n_rows * self.width <= _CACHE_CELLS else self
+        """Stored if that takes at most 32 MB, or on a GPU a quarter of its free memory."""
+        n_cells = self.n_rows * self.width
+        if self._cheap or n_cells <= _CACHE_CELLS:
+            return self.stored()
+        device = self.take(slice(1)).device
+        return self.stored() if device.type == "cuda" and 16 * n_cells <= torch.cuda.mem_get_info(device)[0] else self
 
     def probe_index(self, n_rows: int = 1000) -> np.ndarray:
         """A fixed sample of the rows, for statistics and progress reports: all of them if there are few."""

@@ -86,7 +86,7 @@ class DBNAutoencoder(Unsupervised):
             run = self._start_run(matrix)
             self._learn_encoding(matrix)
             rows = self.encoding_.rows(matrix, run.device).cached()
-            batch_size, sizes = self._batch_size(len(rows)), layer_sizes(self.hidden_layer_sizes)
+            batch_size, sizes = self._batch_size(len(rows)), layer_sizes(self.hidden_layer_sizes, False)
             automatic = min(epochs_for(3000, len(rows), batch_size), 30)
             plans = self._layer_plans(sizes, self.pretrain_epochs, automatic, batch_size, BERNOULLI)
             plans[-1] = replace(plans[-1], hidden_units=LINEAR)

@@ -5,10 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from functools import partial
 from numbers import Integral
 from os import PathLike
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import torch
@@ -17,6 +16,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from deepbelief.columns.channels import learn_channel_encoding
 from deepbelief.columns.encoding import Encoding
 from deepbelief.columns.scaling import learn_encoding
 from deepbelief.columns.table import Columns
@@ -26,8 +26,10 @@ from deepbelief.engine.loop import Record, Run
 from deepbelief.engine.ranks import Ranks
 from deepbelief.engine.rows import Matrix, Rows, dense_block
 from deepbelief.estimators.inputs import learn_columns, parse
+from deepbelief.models.conv import Conv, Shape, pooling_stack, wirings
+from deepbelief.models.layer import rows_within
 from deepbelief.models.predictor import Predictor
-from deepbelief.models.units import HIDDEN_UNITS, VISIBLE_UNITS, Units
+from deepbelief.models.units import GAUSSIAN, HIDDEN_UNITS, VISIBLE_UNITS, Units
 from deepbelief.trainers import Trainer, as_trainer
 from deepbelief.trainers.base import is_auto
 from deepbelief.trainers.pretrain import LayerPlan
@@ -70,6 +72,8 @@ class Estimator(BaseEstimator, ABC):
         What each column was taken for; `columns_[i].kind` names it.
     history_ : list of dict
         One record for each epoch of each stage, ready for `pandas.DataFrame`.
+    input_shape_ : tuple or None
+        The shape of a row, if X held signals or pictures.
     visible_units_ : str
         The visible units that were used.
     """
@@ -83,6 +87,8 @@ class Estimator(BaseEstimator, ABC):
     verbose: bool | int = 0
     checkpoint: str | PathLike[str] | None = None
     distributed: bool = False
+
+    input_shape_ = cast(Shape | None, None)
 
     _is_supervised: ClassVar[bool] = False
     _keeps_numbers: ClassVar[bool] = False
@@ -119,10 +125,12 @@ class Estimator(BaseEstimator, ABC):
         """The fitted model from scaled inputs to probabilities, predictions or codes."""
 
     def _predict(
-        self, X: Any, finish: Callable[[Predictor, torch.Tensor], torch.Tensor] = Predictor.__call__
+        self, X: Any, finish: Callable[[Predictor, torch.Tensor], torch.Tensor] = Predictor.result
     ) -> np.ndarray:
         rows, predictor = self._rows(X), self.as_predictor().to(self._device())
-        return rows.collect(partial(finish, predictor), at_most=predictor.rows_at_once).numpy()
+        return rows.collect(
+            lambda inputs: finish(predictor, predictor.features(inputs)), at_most=predictor.rows_at_once
+        ).numpy()
 
     def parsed_inputs(self, X: Any) -> np.ndarray:
         """X as float64 values, with NaN for a missing cell: the input of the exported ONNX graph."""
@@ -183,7 +191,12 @@ class Estimator(BaseEstimator, ABC):
 
     def _learn_encoding(self, matrix: Matrix, streams: bool = False) -> None:
         self.columns_: Columns
-        self.encoding_: Encoding = learn_encoding(
+        if self.input_shape_:
+            self.encoding_: Encoding = learn_channel_encoding(
+                matrix, self.columns_, self.input_shape_, self.visible_units
+            )
+            return
+        self.encoding_ = learn_encoding(
             matrix, self.columns_, self.visible_units, self._is_supervised, streams, self._keeps_numbers
         )
 
@@ -212,17 +225,21 @@ class Estimator(BaseEstimator, ABC):
 
     def _identity(self, data: Sequence[Matrix | None]) -> str:
         settings = {name: value for name, value in self._settings().items() if name not in _LOGISTICS}
-        return digest([type(self).__name__, settings, self.columns_], data)
+        return digest([type(self).__name__, settings, self.columns_, self.input_shape_], data)
 
     def _layer_plans(
         self,
-        sizes: Sequence[int],
+        sizes: Sequence[int | Conv],
         epochs: int | str | None,
         automatic_epochs: int,
         batch_size: int,
         hidden_units: Units,
+        below: Rows | None = None,
     ) -> list[LayerPlan]:
-        """`hidden_units` is what "auto" stands for. Every layer is checked before any is trained."""
+        """`hidden_units` is what "auto" stands for. Every layer is checked before any is trained.
+
+        `below` are real features for the layers to take in place of the encoding's inputs.
+        """
         named = self.trainer if isinstance(self.trainer, list | tuple) else [self.trainer] * len(sizes)
         if len(named) != len(sizes):
             raise ValueError(f"There are {len(named)} trainers for {len(sizes)} layers; give one, or one a layer.")
@@ -230,7 +247,9 @@ class Estimator(BaseEstimator, ABC):
         named = [automatic if is_auto(name) else name for name in named]
         hidden_units = HIDDEN_UNITS.get(self.hidden_units, hidden_units)
         plans, n_visible, visible_units = [], self.encoding_.width, self.encoding_.visible_units
-        for trainer, n_hidden in zip(map(self._as_trainer, named), sizes, strict=True):
+        n_visible, visible_units = (n_visible, visible_units) if below is None else (below.width, GAUSSIAN)
+        for name, (n_hidden, wiring) in zip(named, wirings(sizes, self.input_shape_), strict=True):
+            trainer, n_visible = self._as_trainer(name), wiring.weight_rows(n_visible)
             if n_visible * n_hidden > MAX_WEIGHTS:
                 raise ValueError(
                     f"A layer of {n_visible:,} x {n_hidden:,} passes the limit of {MAX_WEIGHTS:,} weights."
@@ -240,10 +259,17 @@ class Estimator(BaseEstimator, ABC):
             if epochs is None and not has_budget:
                 raise ValueError("With no limit on the epochs, the trainer needs max_evaluations or max_seconds.")
             passes = (None if has_budget else automatic_epochs) if isinstance(epochs, str) else epochs
-            n_hidden, rows = int(n_hidden), int(trainer.batch_size or batch_size)
-            plans.append(LayerPlan(trainer, n_hidden, visible_units, hidden_units, passes, rows, self._visible_noise()))
-            n_visible, visible_units = n_hidden, hidden_units.as_visible
+            is_capped = not wiring.is_dense and (self._is_supervised or is_auto(getattr(self, "batch_size", None)))
+            rows = min(batch_size, rows_within(n_hidden * wiring.n_positions, 2**19)) if is_capped else batch_size
+            rows, units = int(trainer.batch_size or rows), (visible_units, hidden_units)
+            plans.append(LayerPlan(trainer, n_hidden, *units, passes, rows, self._visible_noise(), wiring))
+            n_visible, visible_units = plans[-1].n_features, hidden_units.as_visible
         return plans
+
+    def _with_filters(self, sizes: Sequence[int | Conv]) -> list[int | Conv]:
+        """Signals and pictures get convolutional layers under the dense ones, unless the user has given some."""
+        is_wanted = self.input_shape_ and not any(isinstance(size, Conv) for size in sizes)
+        return [*pooling_stack(self.input_shape_), *sizes] if is_wanted and self.input_shape_ else list(sizes)
 
     def _as_trainer(self, trainer: Any) -> Trainer:
         return as_trainer(trainer)
@@ -252,8 +278,10 @@ class Estimator(BaseEstimator, ABC):
         return 0.5
 
 
-def layer_sizes(sizes: Any) -> list[int]:
+def layer_sizes(sizes: Any, takes_filters: bool = True) -> list[Any]:
     listed = list(sizes) if np.iterable(sizes) else [sizes]
-    if not listed or not all(isinstance(size, Integral) and int(size) > 0 for size in listed):
-        raise ValueError(f"hidden_layer_sizes must be one or more positive integers, not {sizes!r}.")
-    return [int(size) for size in listed]
+    counts = [size for size in listed if not (takes_filters and isinstance(size, Conv))]
+    if not listed or not all(isinstance(size, Integral) and int(size) > 0 for size in counts):
+        kinds = "positive integers or Conv layers" if takes_filters else "positive integers"
+        raise ValueError(f"hidden_layer_sizes must be one or more {kinds}, not {sizes!r}.")
+    return [size if isinstance(size, Conv) else int(size) for size in listed]

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from deepbelief.columns.labels import class_numbers, find_classes, label_sets, read_labels
 from deepbelief.engine.rows import Index, Matrix, Rows
+from deepbelief.estimators.inputs import on_host
 from deepbelief.estimators.supervised import Supervised
 from deepbelief.estimators.supervised_streaming import SupervisedStreaming
 from deepbelief.finetuning.committee import Committee
@@ -109,7 +110,7 @@ class Classifier(ClassifierMixin, Supervised):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose class is predicted, also where labels mix numbers and text."""
-        predicted = self.predict(X)
+        predicted, y = self.predict(X), on_host(y)
         labels = label_sets(y) if self._is_multilabel else read_labels(y)
         check_consistent_length(predicted, labels, sample_weight)
         if predicted.dtype == object:
@@ -118,7 +119,10 @@ class Classifier(ClassifierMixin, Supervised):
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class of each row, or for a multilabel model 1 for each label that is likelier than not."""
-        return self._decide(self.predict_proba(X))
+        if self._is_multilabel:
+            return self._decide(self.predict_proba(X))
+        numbers = self._predict(X, lambda predictor, features: predictor.result(features).argmax(1))
+        return self.classes_[numbers]
 
     def _decide(self, probabilities: np.ndarray) -> np.ndarray:
         return (probabilities > 0.5).astype(int) if self._is_multilabel else self.classes_[probabilities.argmax(1)]
@@ -152,7 +156,7 @@ class DBNClassifier(Classifier, SupervisedStreaming):
             if self.class_weight == "balanced":
                 raise ValueError("class_weight='balanced' needs all labels at once; give partial_fit a dict.")
             if not hasattr(self, "predictor_"):
-                self._learn_classes(y, classes)
+                self._learn_classes(on_host(y), on_host(classes))
             elif classes is not None and set(classes) != set(self.classes_):
                 raise ValueError(f"classes={classes!r} is not the same as on the first call: {self.classes_!r}.")
             return self._partial_fit(X, *self._labels(y, sample_weight, reset=False))

@@ -74,7 +74,7 @@ class DBM(Likelihoods):
         return min(epochs_for(3000, n_rows, self._batch_size(n_rows)), 100)
 
     def _plans(self, n_rows: int) -> list[LayerPlan]:
-        sizes, automatic = layer_sizes(self.hidden_layer_sizes), self._automatic_epochs(n_rows)
+        sizes, automatic = layer_sizes(self.hidden_layer_sizes, False), self._automatic_epochs(n_rows)
         return self._layer_plans(sizes, self.pretrain_epochs, automatic, self._batch_size(n_rows), BERNOULLI)
 
     def fit(self, X: Any, y: Any = None, monitor: Monitor | None = None, sample_weight: Any = None) -> Self:

@@ -16,6 +16,7 @@ from deepbelief.engine.rows import Rows
 from deepbelief.estimators.base import Estimator, Monitor, layer_sizes
 from deepbelief.estimators.greedy import Greedy
 from deepbelief.models.belief_net import BeliefNet, label_units
+from deepbelief.models.conv import Conv
 from deepbelief.models.layer import Layer, up_through
 from deepbelief.models.units import BERNOULLI
 from deepbelief.trainers.base import AUTO, COUNT_OR_ZERO
@@ -29,10 +30,11 @@ class DBN(Greedy):
 
     Parameters
     ----------
-    hidden_layer_sizes : sequence of int
+    hidden_layer_sizes : sequence of int and Conv
+        Signals and pictures get convolutional layers beneath these, if none is given.
     pretrain_epochs : int or "auto"
-        Passes for each layer. "auto" makes about 6,000 steps, or 2,000 with mixed units, or leaves the length to a
-        trainer's budget.
+        Passes for each layer. "auto" makes about 6,000 steps, or 2,000 with mixed units and 600 with filters,
+        or leaves the length to a trainer's budget.
     updown_epochs : int
         Passes of up-down fine-tuning, which unties the weights and raises the likelihood bound.
     use_labels : bool
@@ -54,7 +56,7 @@ class DBN(Greedy):
     use_labels: bool = False
 
     _parameter_constraints = Greedy._parameter_constraints | {
-        "hidden_layer_sizes": ["array-like", Integral],
+        "hidden_layer_sizes": ["array-like", Integral, Conv],
         "pretrain_epochs": [COUNT_OR_ZERO, AUTO],
         "updown_epochs": [COUNT_OR_ZERO],
         "use_labels": ["boolean"],
@@ -64,16 +66,15 @@ class DBN(Greedy):
     def around(cls, source: Estimator, layers: list[Layer]) -> "DBN":
         """A view of layers that another estimator is training, which reads input as that one does."""
         view = cls([layer.n_hidden for layer in layers], device=source.device)
-        shared = ("columns_", "encoding_", "n_features_in_", "feature_names_in_")
+        shared = ("columns_", "encoding_", "n_features_in_", "feature_names_in_", "input_shape_")
         view.__dict__.update({name: value for name, value in vars(source).items() if name in shared}, layers_=layers)
         return view
 
     def _plans(self, n_rows: int) -> list[LayerPlan]:
         batch_size = self._batch_size(n_rows)
-        automatic = min(epochs_for(2000 if self.encoding_.visible_units.are_grouped else 6000, n_rows, batch_size), 100)
-        return self._layer_plans(
-            layer_sizes(self.hidden_layer_sizes), self.pretrain_epochs, automatic, batch_size, BERNOULLI
-        )
+        steps = 600 if self.input_shape_ else 2000 if self.encoding_.visible_units.are_grouped else 6000
+        automatic, sizes = min(epochs_for(steps, n_rows, batch_size), 100), layer_sizes(self.hidden_layer_sizes)
+        return self._layer_plans(self._with_filters(sizes), self.pretrain_epochs, automatic, batch_size, BERNOULLI)
 
     @property
     def _is_plain_stack(self) -> bool:
@@ -93,7 +94,7 @@ class DBN(Greedy):
             lower = self._pretrain(start, plans[:-1] if self.use_labels else plans, monitor)
             lower, top = (lower, None) if self.use_labels else (lower[:-1], lower[-1])
             sources = [self.encoding_.rows(matrix, run.device)]
-            n_classes, n_features = 0, lower[-1].n_hidden if lower else self.encoding_.width
+            n_classes, n_features = 0, lower[-1].n_features if lower else self.encoding_.width
             if numbers is not None:
                 n_classes = len(self.classes_)
                 sources.append(
@@ -122,6 +123,8 @@ class DBN(Greedy):
     def _check_generative_settings(self, plans: list[LayerPlan], starts: list[Layer] | None) -> None:
         if self.updown_epochs and not plans[0].hidden_units.is_binary:
             raise ValueError("Up-down fine-tuning needs hidden_units='bernoulli'.")
+        if (self.updown_epochs and self.input_shape_) or (self.use_labels and not plans[-1].wiring.is_dense):
+            raise ValueError("Up-down fine-tuning needs dense layers, and label units need a dense top layer.")
         if starts and (self.use_labels or getattr(self, "belief_net_", None)):
             raise ValueError("A DBN with label units or untied weights cannot be warm-started.")
 
@@ -159,7 +162,7 @@ class DBN(Greedy):
 
 def _top_rows(lower: list[Layer], sources: list[Rows]) -> Rows:
     """What the top RBM sees: the features, and then any label units."""
-    width = (lower[-1].n_hidden if lower else sources[0].width) + sum(source.width for source in sources[1:])
+    width = (lower[-1].n_features if lower else sources[0].width) + sum(source.width for source in sources[1:])
 
     def take(index: Any) -> Tensor:
         return torch.cat(

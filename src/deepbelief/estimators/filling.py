@@ -66,7 +66,7 @@ class Filling(Estimator, ABC):
             return self.columns_.fill(X.reindex(columns=self.feature_names_in_), values, is_missing)[X.columns]
         if isinstance(X, pd.DataFrame) or not self.columns_.are_numeric:
             return self.columns_.fill(X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame(X), values, is_missing)
-        return values
+        return values.reshape(np.shape(X))
 
     def _given_values(self, given: dict[Any, Any], n_rows: int) -> np.ndarray:
         """Rows in which all but the given cells are missing."""

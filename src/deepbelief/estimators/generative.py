@@ -19,7 +19,7 @@ from deepbelief.estimators.unrolled import FEWEST_ROWS, Unrolled, held_out_rows
 from deepbelief.estimators.unsupervised import Mapping, Unsupervised
 from deepbelief.kernels.noise import Noise
 from deepbelief.models.belief_net import BeliefNet, Sketch
-from deepbelief.models.layer import Layer, complete, down_through, up_through
+from deepbelief.models.layer import Layer, complete, down_through, round_trip_through, up_through
 from deepbelief.models.network import Network
 from deepbelief.models.predictor import Output, Predictor
 from deepbelief.trainers.base import AUTO, COUNT_OR_ZERO, is_auto
@@ -67,7 +67,7 @@ class Generative(Unsupervised):
 
     @property
     def _n_features_out(self) -> int:
-        return self.layers_[-1].n_hidden
+        return self.layers_[-1].n_features
 
     def as_predictor(self) -> Predictor:
         return Predictor(Output(), Network.upward(self.layers_))
@@ -79,6 +79,10 @@ class Generative(Unsupervised):
     def _up_and_down(self) -> tuple[Mapping, Mapping]:
         net, top = self._net(), self.layers_[-1].to(self._device())
         return partial(up_through, [*net.recognition, top]), partial(down_through, [*net.generative, top])
+
+    def _round_trip(self) -> Mapping:
+        net, top = self._net(), self.layers_[-1].to(self._device())
+        return partial(round_trip_through, [*net.recognition, top], [*net.generative, top])
 
     def _clampable(self, inputs: Tensor, gaps: Tensor) -> tuple[Layer, Tensor, Tensor]:
         """The RBM in which known cells are clamped, with its visible states and their gaps."""
@@ -107,8 +111,8 @@ class Generative(Unsupervised):
 
     def _starts(self, plans: list[LayerPlan]) -> list[Layer]:
         wanted = [(plan.n_hidden, plan.hidden_units) for plan in plans]
-        present = [(layer.n_hidden, layer.hidden_units) for layer in self.layers_]
-        if wanted != present:
+        present = [(len(layer.hidden_bias), layer.hidden_units) for layer in self.layers_]
+        if wanted != present or [plan.wiring for plan in plans] != [layer.wiring for layer in self.layers_]:
             raise ValueError(f"Cannot go on from the fitted layers {present}: the settings now ask for {wanted}.")
         return self.layers_
 
@@ -170,7 +174,7 @@ class Generative(Unsupervised):
                 means = layer.up(visible)
                 hidden = layer.sample_hidden(visible, noise) if sampled else means
                 columns.append(layer.down(hidden).sub_(visible).square_().sum(1))
-                visible = means
+                visible = means if layer.wiring.is_dense else layer.features(visible)
             return torch.stack(columns, 1)
 
         return rows.collect(errors, "cpu").double().mean(0).numpy()

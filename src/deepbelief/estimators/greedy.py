@@ -26,7 +26,8 @@ class Greedy(Likelihoods, Streaming):
 
     def _learn_encoding(self, matrix: Matrix, streams: bool = False) -> None:
         is_automatic = all(map(is_auto, (self.trainer, self.visible_units, self.hidden_units)))
-        if is_automatic and self._is_plain_stack and not streams and is_mostly_empty(matrix, self.columns_):
+        is_automatic &= self._is_plain_stack and not (streams or self.input_shape_)
+        if is_automatic and is_mostly_empty(matrix, self.columns_):
             self.encoding_ = SparseEncoding.of(matrix, self.columns_)
             self.columns_ = self.encoding_.columns
         else:
@@ -83,8 +84,8 @@ class Greedy(Likelihoods, Streaming):
         records, layers = learner.learn(rows), [fit.layer for fit in learner.fits]
         records[0] |= self._observer(chunk[0], None)(layers[:1])
         self.layers_ = [layer.to("cpu", copy=True) for layer in layers]
-        was_unrolled, self.unrolled_ = self.unrolled_, None  # it would not know the new rows
-        if is_start or was_unrolled or len(rows) >= 100:  # fewer say little about the spread of the rows
+        if is_start or len(rows) >= 100:  # fewer say little about the spread of the rows
+            self.unrolled_ = None  # it would not know the new rows
             self._keep(layers, up_through(layers[:-1], rows.probe()), run)
             self._learn_anomaly_scale(chunk[0])
         return [{"layer": number} | figures for number, figures in enumerate(records, 1)]

@@ -1,14 +1,19 @@
 """Whatever is passed as X, checked in scikit-learn's way and parsed by the model's columns."""
 
+import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.utils.validation import validate_data
 
 from deepbelief.columns.detection import Detector
+from deepbelief.columns.number import number_columns
 from deepbelief.columns.table import Columns, ParsedTable, learn_matrix, learn_table, table_hint
 from deepbelief.engine.rows import Matrix, dense_block
+
+_MOST_COLOURS = 4  # a last axis this short is no side of a picture, and no window
 
 
 def _as_table(X: Any) -> pd.DataFrame | None:
@@ -27,14 +32,45 @@ def _as_table(X: Any) -> pd.DataFrame | None:
     return None
 
 
+def _as_shaped(X: Any) -> np.ndarray | None:
+    """X as an array, if its rows are signals or pictures."""
+    if isinstance(X, list | tuple) and len(X) and np.ndim(X[0]) > 1 and len(shapes := set(map(np.shape, X))) > 1:
+        raise ValueError(f"The rows of X differ in shape: there are {' and '.join(map(str, sorted(shapes)[:2]))}.")
+    n_axes = 1 + np.ndim(X[0]) if isinstance(X, list | tuple) and len(X) else getattr(X, "ndim", 2)
+    return np.asarray(X) if n_axes > 2 else None
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    meaning = "X must be rows x channels x length, or rows x channels x height x width"
+    if len(shape) > 3 or not min(shape):
+        raise ValueError(f"{meaning}, but each row has the shape {shape}.")
+    if shape[-1] <= _MOST_COLOURS < shape[0]:
+        raise ValueError(
+            f"{meaning}, but rows of the shape {shape} look as if their channels come last. "
+            "Pass numpy.moveaxis(X, -1, 1), or flatten the rows."
+        )
+
+
+def on_host(X: Any) -> Any:
+    return X.numpy(force=True) if isinstance(X, torch.Tensor) else X
+
+
 def _as_numbers(model: Any, X: Any, reset: bool) -> Matrix:
     """A numeric array is not copied."""
     return validate_data(model, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
 
 
 def learn_columns(model: Any, X: Any, streams: bool = False) -> Matrix:
-    """Set the model's `columns_`, `n_features_in_` and `feature_names_in_`, and return the values."""
-    if isinstance(X, ParsedTable):
+    """Set the model's `columns_`, `input_shape_`, `n_features_in_` and `feature_names_in_`. Return the values."""
+    X, model.input_shape_ = on_host(X), None
+    if (shaped := _as_shaped(X)) is not None:
+        _check_shape(shaped.shape[1:])
+        numbers = _as_numbers(model, shaped.reshape(len(shaped), math.prod(shaped.shape[1:])), True)
+        parsed, model.input_shape_ = (
+            ParsedTable(numbers, Columns(tuple(number_columns(numbers))), None),
+            shaped.shape[1:],
+        )
+    elif isinstance(X, ParsedTable):
         parsed = X
         validate_data(model, pd.DataFrame(columns=X.names) if X.names else X, skip_check_array=True)
     elif (table := _as_table(X)) is not None:
@@ -54,7 +90,15 @@ def parse(model: Any, X: Any) -> Matrix:
         if X.columns is not columns and X.columns != columns and not _are_plain_numbers(X.columns, columns):
             raise ValueError("X was parsed by other columns than the model's.")
         return X.values
-    X = _with_unused_columns(model, X)
+    names = list(getattr(model, "feature_names_in_", ()))
+    if isinstance(X, pd.DataFrame) and not columns.are_numeric and len(X) and X.columns.tolist() == names:
+        return columns.parse(X)  # for one row, the checks below take longer than the prediction
+    X = _with_unused_columns(model, on_host(X))
+    if (shaped := _as_shaped(X)) is not None:
+        if shaped.shape[1:] != model.input_shape_:
+            fitted = model.input_shape_ or (len(columns),)
+            raise ValueError(f"The rows of X have the shape {shaped.shape[1:]}, but the model was fitted on {fitted}.")
+        X = shaped.reshape(len(shaped), len(columns))
     if (table := _as_table(X)) is not None:
         validate_data(model, table, reset=False, skip_check_array=True)
         return columns.parse(table)
@@ -79,7 +123,9 @@ def _with_unused_columns(model: Any, X: Any) -> Any:
 
 def kept_copy(model: Any, X: Any) -> Any:
     """A DataFrame or a matrix that later changes to X do not reach, checked against any earlier columns."""
-    is_new = not hasattr(model, "columns_")
+    is_new, X = not hasattr(model, "columns_"), on_host(X)
+    if (shaped := _as_shaped(X)) is not None:
+        return shaped.copy()
     table = X if isinstance(X, pd.DataFrame) else _as_table(X)
     if table is None:
         return _as_numbers(model, X, is_new).copy()

@@ -29,6 +29,8 @@ class Likelihoods(Generative):
 
     def _binary_net(self) -> BeliefNet:
         net = self._net()
+        if not self.layers_[0].wiring.is_dense:
+            raise ValueError("A likelihood needs dense layers. Flatten the rows before fitting.")
         if not net.top.hidden_units.is_binary:
             raise ValueError(f"A likelihood needs hidden_units='bernoulli', not {net.top.hidden_units.name!r}.")
         return net

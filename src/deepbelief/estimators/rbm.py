@@ -14,6 +14,7 @@ from deepbelief.engine.rows import dense_block
 from deepbelief.estimators.base import Monitor
 from deepbelief.estimators.greedy import Greedy
 from deepbelief.kernels.noise import Noise
+from deepbelief.models.conv import Conv, pooling_stack
 from deepbelief.models.layer import Layer
 from deepbelief.models.likelihood import pseudo_log_likelihood
 from deepbelief.models.units import BERNOULLI
@@ -33,13 +34,13 @@ class _Parameter:
     def __set__(self, model: "RBM", value: Any) -> None:
         folded, layer = self._folded(model), model.layers_[0]
         getattr(folded, self.name).numpy().T[...] = value
-        if scaling := model.encoding_.linear_scaling:
+        if folded is not layer and (scaling := model.encoding_.linear_scaling):
             layer.weights.copy_(folded.weights * (1 / scaling.factor).nan_to_num(posinf=0).unsqueeze(1))
             layer.hidden_bias.copy_(folded.hidden_bias + scaling.shift @ folded.weights)
 
     def _folded(self, model: "RBM") -> Layer:
         layer, scaling = model.layers_[0], model.encoding_.linear_scaling
-        if scaling is None:
+        if scaling is None or not layer.wiring.is_dense:
             return layer
         weights = layer.weights * scaling.factor.unsqueeze(1)
         return layer.with_parameters(weights, layer.visible_bias, layer.hidden_bias - scaling.shift @ weights)
@@ -54,8 +55,8 @@ class RBM(Greedy):
 
     Parameters
     ----------
-    n_components : int
-        The hidden units.
+    n_components : int or Conv
+        The hidden units, or for signals and pictures the filters.
     learning_rate : float or "auto"
         A number replaces the trainer's own, if it has one.
     n_iter : int, "auto" or None
@@ -80,7 +81,7 @@ class RBM(Greedy):
     (200, 5)
     """
 
-    n_components: int = 256
+    n_components: int | Conv = 256
     _: KW_ONLY
     learning_rate: float | str = "auto"
     n_iter: int | str | None = "auto"
@@ -91,7 +92,7 @@ class RBM(Greedy):
 
     _set_by_first_rows = Greedy._set_by_first_rows | {"n_components"}
     _parameter_constraints = Greedy._parameter_constraints | {
-        "n_components": [COUNT],
+        "n_components": [COUNT, Conv],
         "learning_rate": [POSITIVE, AUTO],
         "n_iter": [COUNT_OR_ZERO, AUTO, None],
     }
@@ -100,7 +101,10 @@ class RBM(Greedy):
         batch_size, epochs = self._batch_size(n_rows), 10
         if self.encoding_.visible_units.are_grouped:
             epochs = min(epochs_for(min(max(n_rows / 2, 300), 2000), n_rows, batch_size), 150)
-        (plan,) = self._layer_plans([self.n_components], self.n_iter, epochs, batch_size, BERNOULLI)
+        size = self.n_components
+        if self.input_shape_ and not isinstance(size, Conv):
+            size = pooling_stack(self.input_shape_, [size])[0]
+        (plan,) = self._layer_plans([size], self.n_iter, epochs, batch_size, BERNOULLI)
         if not isinstance(self.learning_rate, str) and hasattr(plan.trainer, "learning_rate"):
             plan = replace(plan, trainer=copy.copy(plan.trainer).set_params(learning_rate=self.learning_rate))
         self.batch_size_ = plan.batch_size
@@ -147,12 +151,12 @@ class RBM(Greedy):
         )
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """Higher for likelier rows: the pseudo-log-likelihood of binary units, and else minus the free energy."""
+        """Higher for likelier rows: the pseudo-log-likelihood of dense binary units, else minus the free energy."""
         matrix = self._read(X)
         rows, layer = self.encoding_.rows(matrix, self._device()), self._net().top
 
         def score(visible: torch.Tensor) -> torch.Tensor:
-            is_binary = layer.visible_units.is_binary
+            is_binary = layer.visible_units.is_binary and layer.wiring.is_dense
             return pseudo_log_likelihood(layer, visible) if is_binary else -layer.free_energy(visible)
 
         scores = rows.collect(score, "cpu").double().numpy()

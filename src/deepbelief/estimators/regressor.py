@@ -62,13 +62,16 @@ class Regressor(RegressorMixin, Supervised):
         inputs = rows.take(sample)[:, : encoding.n_plain]
         scale, factors = scale_targets(targets, sample, inputs, weights)
         weights = weights * factors
+        self.predictor_ = Predictor(scale, Network([], [], []))
+        if self.input_shape_:  # no single value of a signal or a picture carries a trend
+            return weights
         ends = torch.stack([torch.stack(rows.take(chunk).aminmax(dim=0)) for chunk in rows.chunks()])
         extremes = torch.stack([ends[:, 0].amin(0), ends[:, 1].amax(0)])
         scaled, squash = torch.tensor(scale.encode(targets[sample])), SQUASH if encoding.scaling.squash else None
         trend = Trend.learn(
             extremes, inputs, scaled, torch.tensor(weights[sample, None]).float(), len(encoding.measures), squash
         )
-        self.predictor_ = Predictor(scale, Network([], [], []), trend=trend)
+        self.predictor_ = replace(self.predictor_, trend=trend)
         return weights
 
     def _target_rows(self, targets: np.ndarray, device: torch.device) -> Rows:

@@ -13,17 +13,20 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import _check_sample_weight, check_consistent_length
 
-from deepbelief.engine.loop import Run
-from deepbelief.engine.rows import Matrix, Rows
+from deepbelief.engine.loop import Run, epochs_for
+from deepbelief.engine.rows import Matrix, Rows, dense_block, fixed_sample
 from deepbelief.estimators import splitting
 from deepbelief.estimators.base import Estimator, Monitor, layer_sizes
 from deepbelief.estimators.dbn import DBN
+from deepbelief.estimators.inputs import on_host
 from deepbelief.finetuning.boosting import Boosting, Stage, boost
 from deepbelief.finetuning.committee import Committee, Problem
 from deepbelief.finetuning.examples import Examples, InputLayout, Split
 from deepbelief.finetuning.members import features_of
 from deepbelief.finetuning.recipe import PRESETS, PRETRAIN_BATCH, Plan, Recipe, Situation, choose_plan, is_large
 from deepbelief.finetuning.review import check_sound, importances
+from deepbelief.finetuning.signals import N_THRESHOLDS, learn_front, stepped
+from deepbelief.models.conv import Conv, dilated_bank
 from deepbelief.models.layer import Layer
 from deepbelief.models.losses import SOFTMAX, Loss
 from deepbelief.models.network import Network
@@ -34,6 +37,7 @@ from deepbelief.trainers.base import AUTO, COUNT, COUNT_OR_ZERO, FRACTION, NON_N
 from deepbelief.trainers.pretrain import pretrain
 
 HELD_OUT_RESULTS = ("oof_score_", "intervals_")
+_ROWS_THAT_SHOW_PIXELS = 500
 
 
 @dataclass(eq=False, repr=False)
@@ -47,7 +51,8 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
 
     Parameters
     ----------
-    hidden_layer_sizes : sequence of int or "auto"
+    hidden_layer_sizes : sequence of int and Conv, or "auto"
+        Signals and pictures get convolutional layers beneath these, if none is given.
     preset : {"fast", "balanced", "best"}
         How much time to spend.
     cv : "auto", int, splitter or None
@@ -80,7 +85,8 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
         `score` on held-out rows, each predicted by the members that did not train on it. The vote was chosen on the
         same rows, so on a small table it is a little high.
     feature_importances_ : ndarray
-        Each column's share of the change in the predictions when its cells are swapped between rows.
+        Each column's share of the change in the predictions when its cells are swapped between rows. Signals with
+        automatic filters have none.
     """
 
     preset: str = "balanced"
@@ -102,7 +108,7 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
 
     _is_supervised = True
     _parameter_constraints = Estimator._parameter_constraints | {
-        "hidden_layer_sizes": ["array-like", Integral, AUTO],
+        "hidden_layer_sizes": ["array-like", Integral, Conv, AUTO],
         "preset": [StrOptions(set(PRESETS))],
         "cv": [
             AUTO,
@@ -173,10 +179,12 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
     def _labels(self, y: Any, sample_weight: Any, reset: bool) -> tuple[np.ndarray, np.ndarray]:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        targets = self._read_targets(y, reset)
+        targets = self._read_targets(on_host(y), reset)
         if not len(targets):
             raise ValueError("y has no rows.")
-        return targets, _check_sample_weight(sample_weight, targets, dtype=np.float64, ensure_non_negative=True)
+        return targets, _check_sample_weight(
+            on_host(sample_weight), targets, dtype=np.float64, ensure_non_negative=True
+        )
 
     def _weighted(self, matrix: Matrix, targets: np.ndarray, weights: np.ndarray) -> tuple[Any, ...]:
         """The rows that have any weight, with their targets and weights, and a mask of them."""
@@ -206,7 +214,7 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
         y : array
         sample_weight : array or None
         X_unlabeled : like X, or None
-            More rows, for pre-training and, in a classifier, for members with a consistency loss.
+            More rows, for pre-training and, if they outnumber the labelled ones, for fine-tuning too.
         monitor : callable or None
             `monitor(stage, model)` runs after each epoch, and the dict it returns joins `history_`. In the stage
             "pretrain" the model is a `DBN` of the layers so far; in "finetune" it is this estimator.
@@ -216,18 +224,20 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
             Rows to judge the members on, in place of folds. No member trains on them.
         """
         with self._fitting():
-            for name in HELD_OUT_RESULTS:
+            for name in (*HELD_OUT_RESULTS, "feature_importances_"):
                 self.__dict__.pop(name, None)
             matrix = self._read(X, reset=True)
             all_targets, weights = self._labels(y, sample_weight, reset=True)
             matrix, targets, weights, is_kept = self._weighted(matrix, all_targets, weights)
-            self._learn_encoding(matrix)
             extra = None if X_unlabeled is None else self._read(X_unlabeled)
+            self._learn_encoding_beside(matrix, extra)
             groups, held_out = _group_numbers(groups, all_targets), self._validation_rows(X_val, y_val)
             run = self._start_run(matrix, targets, weights, extra, groups, *(held_out or ()))
             training_weights = self._prepare(matrix, targets, weights, streams=False)
             inputs, n_rows = self.encoding_.rows(matrix, run.device), len(targets)
-            is_big = is_large(n_rows + (0 if extra is None else extra.shape[0]), self.n_features_in_)
+            is_big = is_large(
+                n_rows + (0 if extra is None else extra.shape[0]), self.input_shape_ or (self.n_features_in_,)
+            )
             if held_out:
                 splits = [Split(np.arange(n_rows), n_rows + np.arange(len(held_out[1])))]
                 inputs += self.encoding_.rows(held_out[0], run.device)
@@ -244,6 +254,8 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
             examples = replace(
                 examples, unlabelled=None if extra is None else self.encoding_.rows(extra, run.device).cached()
             )
+            if self._takes_front():
+                examples = self._behind_front(examples, n_rows, run)
             plan = self._plan(examples, is_big, is_single=self._is_one_network() or not len(splits[0].held_out))
             committee = self._train(
                 Problem(examples, splits, self._layout(run), self._loss, self.predictor_), plan, run, monitor
@@ -253,6 +265,35 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
                 self._use_held_out(committee, committee.out_of_fold(self.predictor_), targets[rows], weights[rows])
         return self
 
+    def _learn_encoding_beside(self, matrix: Matrix, extra: Matrix | None) -> None:
+        """A few rows may not show that the columns are pixels. All else is scaled by the labelled rows alone."""
+        if extra is not None and matrix.shape[0] < _ROWS_THAT_SHOW_PIXELS:
+            more = dense_block(extra, fixed_sample(extra.shape[0], _ROWS_THAT_SHOW_PIXELS))
+            self._learn_encoding(np.concatenate([dense_block(matrix, slice(None)), more]))
+            if self.encoding_.visible_units.is_binary:
+                return
+        self._learn_encoding(matrix)
+
+    def _takes_front(self) -> bool:
+        """Signals get fixed filters, unless the user asks for some to fine-tune."""
+        sizes = [] if is_auto(self.hidden_layer_sizes) else layer_sizes(self.hidden_layer_sizes)
+        return len(self.input_shape_ or ()) == 2 and not any(isinstance(size, Conv) for size in sizes)
+
+    def _behind_front(self, examples: Examples, n_training: int, run: Run) -> Examples:
+        """Pre-train a bank of filters, make it the predictor's front, and return what it makes of the examples."""
+        assert self.input_shape_ is not None
+        rows, preset = examples.all_inputs, PRESETS[self.preset]
+        affordable = int(preset.multiplies / 200 / (len(rows) * self.input_shape_[1] * N_THRESHOLDS))
+        bank = dilated_bank(self.input_shape_, min(max(affordable, 32), preset.bank_filters))
+        if isinstance(self.trainer, list | tuple):
+            raise ValueError("The automatic filters for signals take one trainer for all layers, not a list.")
+        sample = rows if self.pretrain_epochs != "auto" else rows.subset(fixed_sample(len(rows), 200))
+        plans = self._layer_plans([bank], self.pretrain_epochs, epochs_for(200, len(sample), 1), PRETRAIN_BATCH, RELU)
+        (layer,) = pretrain(plans, sample, run, first_number=0)
+        front = learn_front(stepped(layer, rows, run.noise()), examples, n_training)
+        self.predictor_: Predictor = replace(self.predictor_, front=front.to("cpu"))
+        return examples.through(front, front.width)
+
     def _validation_rows(self, X_val: Any, y_val: Any) -> tuple[Matrix, np.ndarray] | None:
         if (X_val is None) != (y_val is None):
             raise ValueError("Give both X_val and y_val, or neither.")
@@ -260,7 +301,7 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
             return None
         if self.cv is not None and not isinstance(self.cv, str):
             raise ValueError("X_val takes the place of folds, so leave cv as 'auto', or None for one network.")
-        matrix, targets = self._read(X_val), self._read_targets(y_val, reset=False)
+        matrix, targets = self._read(X_val), self._read_targets(on_host(y_val), reset=False)
         check_consistent_length(matrix, targets)
         return matrix, targets
 
@@ -306,7 +347,9 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
         return Examples(inputs.cached(), self._target_rows(targets, run.device).cached(), Rows.of(column))
 
     def _layout(self, run: Run) -> InputLayout:
-        encoding = self.encoding_
+        encoding, front = self.encoding_, self.predictor_.front
+        if front is not None:
+            return InputLayout(torch.arange(front.width, device=run.device), front.width)
         return InputLayout(torch.from_numpy(encoding.owners).to(run.device), encoding.n_plain)
 
     def _plan(self, examples: Examples, is_big: bool, is_single: bool, streams: bool = False) -> Plan:
@@ -316,21 +359,32 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
             given["hidden_layer_sizes"] = tuple(layer_sizes(self.hidden_layer_sizes))
         if "pretrain_epochs" in given or not is_auto(self.trainer):
             given["is_pretrained"] = self.pretrain_epochs != 0 or is_single  # one network starts as its trainer would
-        is_intensity = self.encoding_.visible_units.is_binary
+        has_front = self.predictor_.front is not None
+        is_intensity = self.encoding_.visible_units.is_binary and not has_front
         situation = Situation(self.preset, self.solver, is_big, is_single, is_intensity, self._loss is SOFTMAX, streams)
+        situation = replace(situation, shape=None if has_front else self.input_shape_)
         patience = self.n_iter_no_change if self.early_stopping else np.inf
         return replace(choose_plan(given, situation, examples), head_epochs=self.head_epochs, patience=patience)
 
     def _pretrained(self, rows: Rows, plan: Plan, run: Run, monitor: Monitor | None = None) -> Network:
         hidden_units = BERNOULLI if self.solver == "cg" else RELU
+        rows, front = (
+            rows.subset(fixed_sample(len(rows), plan.pretrain_rows)) if plan.pretrain_rows else rows,
+            self.predictor_.front,
+        )
         plans = self._layer_plans(
-            plan.hidden_layer_sizes, self.pretrain_epochs, plan.pretrain_epochs, PRETRAIN_BATCH, hidden_units
+            plan.hidden_layer_sizes,
+            self.pretrain_epochs,
+            plan.pretrain_epochs,
+            PRETRAIN_BATCH,
+            hidden_units,
+            rows if front else None,
         )
 
         def observer(layers: list[Layer]) -> dict[str, float]:
-            return monitor("pretrain", DBN.around(self, layers)) if monitor else {}
+            return monitor("pretrain", DBN.around(self, layers)) if monitor and not front else {}
 
-        return features_of(pretrain(plans, rows, run, observer=observer), rows.probe())
+        return features_of(pretrain(plans, rows, run, observer=observer), plans[0].probe(rows))
 
     def _boosting(self) -> Boosting:
         return Boosting()
@@ -340,7 +394,7 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
 
     def _watcher(self, monitor: Monitor | None) -> Any:
         def observe(predictor: Predictor) -> dict[str, float]:
-            self.predictor_: Predictor = predictor.simplest()
+            self.predictor_ = predictor.simplest()
             return monitor("finetune", self) if monitor else {}
 
         return monitor and observe
@@ -358,16 +412,22 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
         # A run too short to move the weights has not collapsed, and a line search never goes uphill.
         could_learn = plan.epochs * len(problem.examples.inputs) / plan.batch_size * self.recipe_.learning_rate > 2
         check_sound(self.predictor_, problem, could_learn and plan.solver != "cg")
-        self.feature_importances_ = importances(self.predictor_, problem, self.n_features_in_, run.seed())
+        if self.predictor_.front is None:
+            self.feature_importances_ = importances(self.predictor_, problem, self.n_features_in_, run.seed())
         return committee
 
     @property
     def _n_features_out(self) -> int:
         return self.predictor_.networks[0].widths[-2]
 
+    def _behind(self, rows: Rows) -> Rows:
+        """What the networks see."""
+        front = self.predictor_.front
+        return rows if front is None else rows.map(front.to(self._device()), front.width)
+
     def transform(self, X: Any) -> np.ndarray:
         """The top hidden layer of the member with the largest vote, as float32."""
-        rows, trend = self._rows(X), self.predictor_.trend
+        rows, trend = self._behind(self._rows(X)), self.predictor_.trend
         rows = rows if trend is None else rows.map(trend.to(self._device()).confine, rows.width)
         return rows.collect(self.predictor_.networks[0][:-1].to(self._device()), "cpu").numpy()
 

@@ -24,7 +24,7 @@ class SupervisedStreaming(Supervised, Streaming):
 
     def _chunk_examples(self, chunk: Chunk, run: Run) -> Examples:
         """The targets are what the linear part leaves."""
-        examples = self._examples(self.encoding_.rows(chunk[0], run.device), chunk[1], chunk[2], run)
+        examples = self._examples(self._behind(self.encoding_.rows(chunk[0], run.device)), chunk[1], chunk[2], run)
         if (linear := self.predictor_.linear) is None:
             return examples
         return replace(
@@ -35,6 +35,8 @@ class SupervisedStreaming(Supervised, Streaming):
         """The first rows also pre-train the stack."""
         if is_start:
             self._prepare(*chunk, streams=True)  # type: ignore[misc]
+        if is_start and self._takes_front():
+            self._behind_front(self._chunk_examples(chunk, run), len(chunk[1]), run)
         examples = self._chunk_examples(chunk, run)
         plan = self._plan(examples, is_big=False, is_single=True, streams=True)
         if is_start:

@@ -83,7 +83,9 @@ class Unsupervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Filling, A
         return matrix[origins], origins
 
     def _to_user(self, values: np.ndarray, are_cells: bool = False, like: Any = None) -> Any:
-        """A DataFrame with the training table's types, or an array if X was numbers alone. `like` lends its index."""
+        """A DataFrame with the training table's types, or an array of X's shape. `like` lends its index."""
+        if self.input_shape_:
+            return (self.columns_.nearest(values) if are_cells else values).reshape(-1, *self.input_shape_)
         names, types = getattr(self, "feature_names_in_", None), getattr(self, "column_types_", None)
         rows = self.columns_.to_user(self.columns_.nearest(values) if are_cells else values, names)
         if types is None or not (like is None or isinstance(like, pd.DataFrame) or isinstance(rows, pd.DataFrame)):

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from deepbelief.kernels.flat import flatten, views_like
-from deepbelief.kernels.products import product
 from deepbelief.models.losses import Loss
-from deepbelief.models.network import Network
+from deepbelief.models.network import Masks, Network
 
 
 @dataclass(eq=False)
@@ -20,7 +19,7 @@ class BatchLoss:
     inputs: Tensor
     targets: Tensor
     weights: Tensor
-    masks: list[Tensor]
+    masks: Masks
     penalty: float = 0.0  # times half the sum of the squared weights
     n_evaluations: int = 0
 
@@ -43,7 +42,7 @@ class BatchLoss:
 
     def first_input(self, parameters: Tensor) -> Tensor:
         network = self.network_at(parameters)
-        return product(self.inputs, network.weights[0], network.biases[0])
+        return network.wirings[0].up(self.inputs, network.weights[0], network.biases[0])
 
 
 class Position:

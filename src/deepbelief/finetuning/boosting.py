@@ -107,7 +107,8 @@ def _freeze(committee: Committee, trained: Trained) -> Trained:
     first = trained.best
     n_shared = max(len(first.networks) - 2, 1)
     committee.shared = first.networks[:n_shared].unstacked()[0]
-    committee.problem = replace(committee.problem, examples=committee.problem.examples.through(committee.shared))
+    examples = committee.problem.examples.through(committee.shared, committee.shared.widths[-1])
+    committee.problem = replace(committee.problem, examples=examples)
     committee.judge = committee.judge and committee.judge_for(committee.targets)
     upper = replace(first, networks=first.networks[n_shared:])
     committee.vote = {upper: 1.0}
@@ -162,7 +163,7 @@ def _noisy_belief(committee: Committee, rows: np.ndarray) -> np.ndarray:
     examples, noise = committee.problem.examples.subset(rows), committee.run.noise()
     network = list(committee.vote)[-1].networks.unstacked()[0]
     outputs = examples.inputs.collect(
-        lambda rows: network.forward(rows, network.dropout_masks(len(rows), 0.5, noise)).outputs
+        lambda rows: network.forward(rows, network.masks(lambda n: noise.keep_mask((len(rows), n), 0.5))).outputs
     )
     return committee.problem.loss.opinion(outputs, examples.targets.collect()).mean(1).cpu().numpy()
 

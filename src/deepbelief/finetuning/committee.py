@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from operator import itemgetter
 
 import numpy as np
@@ -14,9 +15,11 @@ from deepbelief.finetuning.examples import Examples, InputLayout, Split
 from deepbelief.finetuning.members import Members, new_members
 from deepbelief.finetuning.recipe import Plan, Setting
 from deepbelief.finetuning.search import SettingSearch
+from deepbelief.finetuning.signals import linear_member
 from deepbelief.finetuning.tuners import Tuning, finetune
+from deepbelief.finetuning.unlabelled import Pool
 from deepbelief.finetuning.voting import Candidate, Judge
-from deepbelief.models.losses import Loss
+from deepbelief.models.losses import SOFTMAX, Loss
 from deepbelief.models.network import Network
 from deepbelief.models.predictor import Predictor
 from deepbelief.models.ridge import Ridge
@@ -24,6 +27,7 @@ from deepbelief.models.ridge import Ridge
 MARKS = (0.04, 0.11, 0.25, 0.45, 0.7, 1.0)  # noisy tables peak early, so the early ones lie closer together
 _MOST_WEIGHTS = 3_300_000  # in the vote: 13 MB
 _MOST_VOTERS = 8
+_FEWEST_FOR_A_VOTE = 200  # on one split of fewer held-out rows, the best moment is mostly the luckiest
 RIDGE_ROWS = 5000
 
 Observer = Callable[[Predictor], dict[str, float]]
@@ -116,6 +120,13 @@ class Committee:
             features, settings, self.n_folds, self.offset, self.probe, self.problem.layout, self.run.noise()
         )
 
+    @cached_property
+    def pool(self) -> Pool | None:
+        problem, teaching = self.problem, self.plan.teaching
+        if teaching is None or problem.examples.unlabelled is None:
+            return None
+        return Pool.of(problem.examples, problem.splits, teaching, problem.layout.owners, problem.loss is SOFTMAX)
+
     def tuning(self, settings: tuple[Setting, ...], length: float = 1.0) -> Tuning:
         plan = self.plan
         steps = None if plan.steps is None else max(round(plan.steps * length), 1)
@@ -131,6 +142,7 @@ class Committee:
             steps,
             marks,
             True,
+            self.pool if any(one.uses_unlabelled for one in settings) else None,
         )
 
     def train(
@@ -167,7 +179,11 @@ class Committee:
 
         examples = self.examples()
         first = run_round(self.start(features, plan.settings), plan.settings, examples, 1.0)
+        self._admit_linear(first[0].best)
         leaders = [self._winner(first)] if plan.is_race else by_loss(first)
+        if plan.pupil:  # a trial would not show what it learns from the unlabelled rows
+            (pupil,) = run_round(self.start(features, (plan.pupil,)), (plan.pupil,), examples, plan.stage_length)
+            return self._winner([pupil, *leaders])
         if plan.n_generations:
             search = SettingSearch(leaders[0].best.setting, plan.fixed, plan.population, self.run.seed())
             for _ in range(plan.n_generations):
@@ -185,18 +201,34 @@ class Committee:
             leaders = by_loss(trained + [one for one in leaders if one not in rising])
         return leaders[0]
 
+    def _admit_linear(self, like: Candidate) -> None:
+        """Behind a front, a linear classifier stands for the vote too."""
+        problem, network = self.problem, like.networks.unstacked()[0]
+        if problem.blank.front and problem.loss is SOFTMAX and self.judge and not self.plan.is_single:
+            members = [linear_member(problem.examples.subset(split.train), network) for split in problem.splits]
+            if all(members):
+                self._admit(self.judge.candidates(Network.stack(list(filter(None, members))), (like.setting,)))
+
     def _winner(self, trials: list[Trained]) -> Trained:
-        """A short trial on one split says little, so a setting goes on unless a later one is clearly better."""
-        winner = trials[0]
-        for rival in trials[1:]:
-            if self.judge and self.judge.is_clearly_better(rival.best, winner.best):
-                winner = rival
-        return winner
+        """A short trial on one split says little."""
+        best = self._favourite([trial.best for trial in trials])
+        return next(trial for trial in trials if trial.best is best)
+
+    def _favourite(self, candidates: list[Candidate]) -> Candidate:
+        """The first, unless a later one is clearly better."""
+        favourite = candidates[0]
+        for rival in candidates[1:]:
+            if self.judge and self.judge.is_clearly_better(rival, favourite):
+                favourite = rival
+        return favourite
 
     def _admit(self, candidates: list[Candidate]) -> None:
         """Choose the vote anew, from its present members and these."""
         if self.judge is None or self.plan.is_single:
             self.vote = {candidates[-1]: 1.0}
+            return
+        if self.plan.is_race and len(self.held_rows) < _FEWEST_FOR_A_VOTE:
+            self.vote = {self._favourite([*reversed(candidates), *self.vote]): 1.0}
             return
         size = sum(weights.numel() for weights in candidates[0].networks.weights)
         self.vote = self.judge.vote(

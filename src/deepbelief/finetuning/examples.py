@@ -1,5 +1,6 @@
 """Labelled rows, and their division into folds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -8,7 +9,6 @@ from torch import Tensor
 
 from deepbelief.engine.rows import Rows
 from deepbelief.kernels.state import Fixed
-from deepbelief.models.network import Network
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,12 @@ class Examples(Fixed):
         index = self.inputs.probe_index(n_rows)
         return self.inputs.take(index), self.targets.take(index), self.weights.take(index)
 
-    def through(self, lower: Network) -> "Examples":
+    def through(self, lower: Callable[[Tensor], Tensor], width: int) -> "Examples":
         """The same examples as the features of fixed lower layers, computed once."""
-        inputs = self.inputs.map(lower, lower.widths[-1]).stored()
-        return Examples(inputs, self.targets, self.weights, self.validation and self.validation.through(lower))
+        inputs, unlabelled = (rows and rows.map(lower, width).stored() for rows in (self.inputs, self.unlabelled))
+        assert inputs is not None
+        validation = self.validation and self.validation.through(lower, width)
+        return Examples(inputs, self.targets, self.weights, validation, unlabelled)
 
 
 class Split(NamedTuple):

@@ -71,11 +71,11 @@ def features_of(layers: list[Layer], probe: Tensor) -> Network:
     """
     network, scale_below = Network.upward(layers).to(probe.device, copy=True), 1.0
     for layer, weights, bias in zip(layers, network.weights, network.biases, strict=True):
-        spread = float(layer.hidden_input(probe).var(0, correction=0).mean().sqrt())
+        spread = float(layer.wiring.by_column(layer.hidden_input(probe)).var(0, correction=0).mean().sqrt())
         scale = 1 / spread if layer.hidden_units.is_rectified and spread > 1e-6 else 1.0
         weights.mul_(scale / scale_below)
         bias.mul_(scale)
-        probe, scale_below = layer.up(probe), scale
+        probe, scale_below = layer.features(probe), scale
     return network
 
 
@@ -109,7 +109,9 @@ def new_members(
 def _random_like(features: Network, gain: Tensor, centre: Tensor, variances: Tensor, noise: Noise) -> Network:
     """The first layer's inputs get a spread of 1 with their bends scattered through it, and the rest He's start."""
     weights = [noise.normal(matrix.shape).mul_(math.sqrt(2 / len(matrix))) for matrix in features.weights]
-    weights[0].mul_(gain.unsqueeze(1) * (len(gain) / 2 / (variances @ gain.square()).clamp(min=1e-3)).sqrt())
     biases = [torch.zeros_like(bias) for bias in features.biases]
+    if not features.wirings[0].is_dense:
+        return features.with_parameters(weights + biases)
+    weights[0].mul_(gain.unsqueeze(1) * (len(gain) / 2 / (variances @ gain.square()).clamp(min=1e-3)).sqrt())
     biases[0] = noise.normal(biases[0].shape).mul_(0.5).sub_(centre @ weights[0])
     return Network(weights, biases, features.units)

@@ -13,6 +13,7 @@ from deepbelief.engine.rows import fixed_sample
 from deepbelief.finetuning.examples import Examples
 from deepbelief.kernels.products import product
 from deepbelief.kernels.state import Fixed
+from deepbelief.models.conv import Conv, Shape, pooling_stack, wirings
 
 PRETRAIN_BATCH = 100
 _MOST_FIRST_LAYER_WEIGHTS = 2**21
@@ -28,18 +29,40 @@ class Setting(Fixed):
     input_dropout: float = 0.0
     input_noise: float = 0.0
     adversarial_radius: float = 0.0
+    shift: float = 0.0  # how far a picture or a signal may be moved, as a share of its side
     gate_rate: float = 0.0
     gate_penalty: float = 0.0  # L1
     ramp_gain: float = 1.0
     unlabelled_weight: float = 0.0  # of the consistency loss
+    denoising_weight: float = 0.0  # of the decoder's loss
     is_pretrained: bool = True
+
+    @property
+    def uses_unlabelled(self) -> bool:
+        return bool(self.unlabelled_weight or self.denoising_weight)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Teaching(Fixed):
+    """How unlabelled rows are corrupted, and what their targets are."""
+
+    batch_size: int
+    weight: float = 1.0  # times the member's own
+    push: float = 0.0  # times the member's adversarial radius
+    swapped: float = 0.0  # the share of cells taken from another row
+    dropped: float = 0.0
+    shift: float = 0.0
+    sharpness: float = 1.0  # the power of the predicted probabilities
+    trust: float = 0.0  # the share of the neighbours' guess in a target, at first
+    trusted_until: float = 1.0  # that share has fallen to nothing at this share of the training
+    otherwise: "Teaching | None" = None  # takes its place unless the classes lie in clusters
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(Setting):
     """The sizes and lengths of a fit, with the setting that has the largest vote."""
 
-    hidden_layer_sizes: tuple[int, ...]
+    hidden_layer_sizes: tuple[int | Conv, ...]
     pretrain_epochs: int
     finetune_epochs: int
     batch_size: int
@@ -47,7 +70,7 @@ class Recipe(Setting):
 
 @dataclass(frozen=True)
 class Plan:
-    hidden_layer_sizes: tuple[int, ...]
+    hidden_layer_sizes: tuple[int | Conv, ...]
     pretrain_epochs: int
     epochs: int
     batch_size: int
@@ -62,6 +85,9 @@ class Plan:
     continuations: tuple[tuple[int, float], ...] = ()  # how many settings go on, and for how many first rounds
     is_race: bool = False  # the first round is a short trial, after which one setting goes on alone
     stage_length: float = 1.0  # of a boosting stage, in first rounds
+    teaching: Teaching | None = None
+    pupil: Setting | None = None  # learns from unlabelled rows after a race, for `stage_length` first rounds
+    pretrain_rows: int | None = None  # a sample of the rows is enough
     fixed: frozenset[str] = frozenset()  # what the user gave
 
     def recipe(self, setting: Setting) -> Recipe:
@@ -80,6 +106,7 @@ class Situation:
     is_intensity: bool
     has_classes: bool
     streams: bool = False
+    shape: Shape | None = None  # of the rows, if the network's own filters are to read them
 
 
 # Decay and penalty are for 1,000 rows, and a radius is a share of the distance to another class. These were picked
@@ -105,6 +132,25 @@ _ALONE = Setting(learning_rate=0.025, weight_decay=1.2, dropout=0.1, input_noise
 # For pixels and other intensities: the first suits classes that lie apart, and the second classes that overlap.
 _PUSHED = Setting(learning_rate=0.006, weight_decay=0.05, adversarial_radius=0.21)
 _DROPPED = Setting(learning_rate=0.006, weight_decay=0.1, dropout=0.2, input_dropout=0.1)
+_FILTERED = Setting(learning_rate=0.003, weight_decay=0.05, dropout=0.2, shift=0.04)
+# These were chosen on held-out training rows of MNIST, Fashion-MNIST and ten tables.
+_GENTLE = Teaching(batch_size=128, push=0.5, trust=0.3, trusted_until=math.inf)
+_TEACHING_PIXELS = Teaching(
+    batch_size=128, weight=3.0, push=1.0, sharpness=2.0, trust=1.0, trusted_until=0.25, otherwise=_GENTLE
+)
+_TEACHING_TABLES = Teaching(batch_size=64, swapped=0.1, sharpness=1.3, trust=0.3, trusted_until=math.inf)
+_TEACHING_FILTERS = replace(
+    _TEACHING_PIXELS,
+    batch_size=64,
+    weight=1.0,
+    dropped=0.1,
+    shift=0.08,
+    otherwise=replace(_GENTLE, batch_size=64, dropped=0.1, shift=0.08),
+)
+_TAUGHT_TABLES: tuple[dict[str, Any], ...] = (
+    {"unlabelled_weight": 0.5},
+    {"denoising_weight": 10.0},
+)
 _STREAMED = Setting(learning_rate=0.006, weight_decay=0.05)
 
 
@@ -118,23 +164,33 @@ class _Preset:
     n_generations: int
     wide_sizes: tuple[int, ...]
     wide_length: float
+    filters: tuple[int, ...]  # in each stage of pooling
+    depth: int  # of a stage
+    multiplies: float  # in all forward passes of a convolutional fit, at most
+    bank_filters: int
 
 
 PRESETS = {
-    "fast": _Preset(2, 3, (128, 128), 300, (), 0, (384, 256), 0.4),
-    "balanced": _Preset(4, 5, (128, 128), 500, ((2, 1.0),), 0, (768, 384), 1.0),
-    "best": _Preset(8, 5, (128, 128, 128), 700, ((3, 1.0), (2, 2.0)), 3, (1024, 512), 4.0),
+    "fast": _Preset(2, 3, (128, 128), 300, (), 0, (384, 256), 0.4, (16, 32, 64), 1, 3e11, 64),
+    "balanced": _Preset(4, 5, (128, 128), 500, ((2, 1.0),), 0, (768, 384), 1.0, (32, 64, 128), 1, 3e12, 256),
+    "best": _Preset(8, 5, (128, 128, 128), 700, ((3, 1.0), (2, 2.0)), 3, (1024, 512), 4.0, (32, 64, 128), 2, 3e13, 512),
 }
 _TRIAL_SHARE = 0.08  # of the steps on large data, which each setting gets before the best goes on alone
 
 
-def is_large(n_rows: int, n_columns: int) -> bool:
-    """From about here a wide network gains more from the time than a committee of narrow ones does."""
-    return n_rows * n_columns > 16e6
+def is_large(n_rows: int, shape: Shape) -> bool:
+    """From about here a wide network gains more from the time than a committee of narrow ones does.
+
+    Behind its filters a signal has at most 256 features, and a pixel costs filters about ten times a column.
+    """
+    return n_rows * (shape[0], 256, 10 * math.prod(shape))[len(shape) - 1] > 16e6
 
 
 def choose_plan(given: dict[str, Any], situation: Situation, examples: Examples) -> Plan:
     """Fill in what is not `given`. Length is counted in steps, which grow with a root of the rows."""
+    wirings(given.get("hidden_layer_sizes", ()), situation.shape)  # refuses filters that do not fit the rows
+    if situation.shape:
+        return _convolutional_plan(given, situation, situation.shape, examples)
     preset, n_rows, n_all = PRESETS[situation.preset], len(examples.inputs), len(examples.all_inputs)
     is_classic, is_wide = situation.solver == "cg", situation.is_large or situation.solver == "cg"
     widths = preset.wide_sizes if situation.is_large else preset.sizes
@@ -158,16 +214,55 @@ def choose_plan(given: dict[str, Any], situation: Situation, examples: Examples)
         _settings(given, situation, examples, sizes),
         situation.solver,
         is_single=situation.is_single,
+        teaching=_TEACHING_PIXELS if situation.is_intensity and situation.has_classes else _TEACHING_TABLES,
         fixed=frozenset(given),
     )
     if plan.is_single or "finetune_epochs" in given:
         return plan
+    if situation.is_large and (pupil := next((one for one in plan.settings if one.uses_unlabelled), None)):
+        first = round(min(preset.wide_length, 1) * max(500, 10 * math.sqrt(n_rows)))
+        others = tuple(one for one in plan.settings if not one.uses_unlabelled)
+        return replace(plan, settings=others, steps=first, is_race=True, pupil=pupil, stage_length=steps / first)
     if situation.is_large:
         rest = ((1, (1 - _TRIAL_SHARE) / _TRIAL_SHARE),)
         return replace(
             plan, steps=round(steps * _TRIAL_SHARE), continuations=rest, is_race=True, stage_length=rest[0][1]
         )
     return replace(plan, steps=round(steps), continuations=preset.continuations, n_generations=preset.n_generations)
+
+
+def _convolutional_plan(given: dict[str, Any], situation: Situation, shape: Shape, examples: Examples) -> Plan:
+    """Filters cost so much more than dense layers that there is one setting, for as long as the preset allows."""
+    preset, n_rows, sizes = PRESETS[situation.preset], len(examples.inputs), given.get("hidden_layer_sizes", (256,))
+    if not any(isinstance(size, Conv) for size in sizes):
+        sizes = (*pooling_stack(shape, preset.filters, preset.depth), *sizes)
+    multiplies, n_inputs = 0, math.prod(shape)
+    for n_columns, wiring in wirings(sizes, shape):
+        multiplies += wiring.weight_rows(n_inputs) * n_columns * wiring.n_positions
+        n_inputs = wiring.n_features(n_columns)
+    batch_size = int(given.get("batch_size", np.clip(2 ** round(math.log2(math.sqrt(n_rows) / 2)), 16, 128)))
+    is_taught = _is_taught(examples) and situation.has_classes
+    n_networks = 1 if situation.is_large or situation.is_single else preset.n_folds
+    steps = min(
+        preset.wide_length * max(500, 20 * math.sqrt(n_rows)),
+        preset.multiplies / (multiplies * batch_size * n_networks),
+    )
+    n_pretraining = round(min(preset.wide_length * 3000, steps * batch_size / 10)) + 1
+    overrides = {field.name: given[field.name] for field in fields(Setting) if field.name in given}
+    setting = Setting() if situation.solver == "cg" else replace(_FILTERED, unlabelled_weight=float(is_taught))
+    return Plan(
+        sizes,
+        given.get("pretrain_epochs", max(round(n_pretraining / len(examples.all_inputs)), 1)),
+        given.get("finetune_epochs", epochs_for(steps, n_rows, batch_size)),
+        batch_size,
+        (replace(setting, **overrides),),
+        situation.solver,
+        is_single=situation.is_single,
+        steps=None if situation.is_single or "finetune_epochs" in given else max(round(steps), 20),
+        teaching=_TEACHING_FILTERS,
+        pretrain_rows=None if "pretrain_epochs" in given else n_pretraining,
+        fixed=frozenset(given),
+    )
 
 
 def _settings(
@@ -194,14 +289,23 @@ def _settings(
         settings = pixels if situation.is_intensity else tables[:2]
     else:
         settings = tables + pixels[:1] * situation.is_intensity
-    if examples.unlabelled is not None and situation.has_classes and situation.solver != "cg":
-        settings.insert(0 if situation.is_intensity else len(settings), replace(pushed, unlabelled_weight=1.0))
+    if _is_taught(examples) and situation.solver != "cg":
+        if situation.is_intensity and situation.has_classes:
+            settings.insert(0, replace(pushed, unlabelled_weight=1.0))
+        else:  # their twins without unlabelled rows stay, so validation can refuse those
+            taught = [replace(one, **weights) for one, weights in zip(settings, _TAUGHT_TABLES, strict=False)]
+            settings = taught if situation.is_single else [*taught, *settings]
     overrides = {field.name: given[field.name] for field in fields(Setting) if field.name in given}
     for place, one in enumerate(settings := settings[:1] if situation.is_single else settings):
         radius = one.adversarial_radius and "adversarial_radius" not in given and one.adversarial_radius * distance()
         settings[place] = replace(replace(one, adversarial_radius=float(radius)), **overrides)
     # Side by side, the members that are pushed share one extra pass.
     return tuple(sorted(dict.fromkeys(settings), key=lambda one: not one.adversarial_radius))
+
+
+def _is_taught(examples: Examples) -> bool:
+    """Fewer unlabelled rows than labelled ones have little to add, and serve pre-training alone."""
+    return examples.unlabelled is not None and len(examples.unlabelled) >= len(examples.inputs)
 
 
 def _class_distance(examples: Examples) -> float:

@@ -1,6 +1,7 @@
 """What is done to a batch on its way through a stack of networks, by each member's own setting."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -11,7 +12,8 @@ from deepbelief.finetuning.recipe import Setting
 from deepbelief.kernels.noise import Noise
 from deepbelief.kernels.state import Stateful
 from deepbelief.models.losses import Loss
-from deepbelief.models.network import Network
+from deepbelief.models.network import Masks, Network
+from deepbelief.models.wiring import Convolution
 
 
 class Regularisers(Stateful):
@@ -26,6 +28,7 @@ class Regularisers(Stateful):
         self.strengths = {
             name: members.offset.new_tensor(row).view(-1, 1, 1) for name, row in given.items() if any(row)
         }
+        self.shifts = tuple(setting.shift for setting in settings) * any(setting.shift for setting in settings)
         self.pushed = self.span([setting.adversarial_radius > 0 for setting in settings])
 
     def span(self, is_chosen: list[bool]) -> slice | None:
@@ -36,27 +39,41 @@ class Regularisers(Stateful):
     def for_members(self, by_setting: Tensor) -> Tensor:
         return by_setting if self.n_folds == 1 else by_setting.repeat_interleave(self.n_folds, 0)
 
-    def inputs(self, rows: Tensor, dtype: torch.dtype, corrupt: bool = True) -> Tensor:
+    def inputs(self, rows: Tensor, dtype: torch.dtype) -> Tensor:
         """Members x rows x inputs, after noise and gates."""
-        gates, inputs = self.members.gates, rows.unsqueeze(0)
-        if corrupt and "input_dropout" in self.strengths:
+        inputs = rows.unsqueeze(0)
+        if self.shifts:
+            inputs = torch.stack([self.shifted(rows, share) for share in self.shifts])
+        if "input_dropout" in self.strengths:
             inputs = self.noise.keep_mask(rows.shape, self.strengths["input_dropout"]).mul_(inputs)
-        if corrupt and "input_noise" in self.strengths:
+        if "input_noise" in self.strengths:
             inputs = torch.addcmul(inputs, self.noise.jitter(rows.shape), self.strengths["input_noise"])
-        if gates is None:
+        return self.gated(inputs, dtype)
+
+    def gated(self, inputs: Tensor, dtype: torch.dtype) -> Tensor:
+        """For each member, from the inputs of each setting or of all alike."""
+        if (gates := self.members.gates) is None:
             return (inputs.to(dtype) if len(inputs) == 1 else self.for_members(inputs.to(dtype))).expand(
                 len(self.members), -1, -1
             )
         factors = gates.factors().to(dtype).unflatten(0, (-1, self.n_folds))
         return ((inputs - gates.centre).to(dtype).unsqueeze(1) * factors).flatten(0, 1)
 
-    def masks(self, network: Network, n_rows: int) -> list[Tensor]:
+    def shifted(self, rows: Tensor, share: float) -> Tensor:
+        """Each picture or signal, moved by whole steps, up to this share of its side. Its edge fills the gap."""
+        pictures = cast(Convolution, self.members.network.wirings[0]).pictures(rows)
+        for axis, side in enumerate(pictures.shape[2:], 2):
+            if reach := round(share * side):
+                moves = self.noise.integers(2 * reach + 1, (len(rows), 1))
+                places = (torch.arange(-reach, side - reach, device=rows.device) + moves).clamp_(0, side - 1)
+                pictures = pictures.gather(axis, places[:, None].unsqueeze(5 - axis).expand_as(pictures))
+        return pictures.flatten(1)
+
+    def masks(self, network: Network, n_rows: int) -> Masks:
         if "dropout" not in self.strengths:
             return []
         drop = self.strengths["dropout"]
-        return [
-            self.for_members(self.noise.keep_mask((n_rows, n), drop).to(network.dtype)) for n in network.widths[1:-1]
-        ]
+        return network.masks(lambda n: self.for_members(self.noise.keep_mask((n_rows, n), drop).to(network.dtype)))
 
     def adversarial(self, network: Network, inputs: Tensor, targets: Tensor) -> Tensor:
         """Push each row the way that raises its loss fastest (Goodfellow et al. 2015)."""

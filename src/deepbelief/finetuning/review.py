@@ -40,8 +40,9 @@ def check_sound(predictor: Predictor, problem: Problem, could_learn: bool) -> No
 
 def importances(predictor: Predictor, problem: Problem, n_columns: int, seed: int) -> np.ndarray:
     """Each column's share of the change in the predictions when its cells are swapped between rows, to first order."""
-    inputs, targets, weights = (part.cpu() for part in problem.examples.sample(300))
     stack = predictor.whole_stack()
+    is_dense = stack.wirings[0].is_dense
+    inputs, targets, weights = (part.cpu() for part in problem.examples.sample(300 if is_dense else 32))
     shares = predictor.output.shares(torch.ones(1).double() if predictor.votes is None else predictor.votes).float()
     trace = stack.forward(inputs.expand(len(shares), -1, -1))
     slopes = problem.loss.sensitivity(trace.outputs, targets)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from deepbelief.engine.loop import Budget, Clock, Learner, Record, Run
 from deepbelief.finetuning.batch_loss import BatchLoss
@@ -15,6 +14,7 @@ from deepbelief.finetuning.examples import Examples
 from deepbelief.finetuning.members import Members
 from deepbelief.finetuning.recipe import Setting
 from deepbelief.finetuning.regularisers import Regularisers
+from deepbelief.finetuning.unlabelled import Pool, UnlabelledLoss
 from deepbelief.kernels.products import working_dtype
 from deepbelief.kernels.state import Fixed
 from deepbelief.models.losses import Loss
@@ -25,8 +25,6 @@ from deepbelief.optimizers.whitened import WhitenedAdamW
 
 _LINE_SEARCHES = 3
 _SLOW_STEP = 3  # gates and averages each cost a pass over the weights, and need not move at every step
-_SHARPENING = 3.0  # with 100 of MNIST's labels, the error on held-out rows is 62% at 1, 7% at 1.3 and 4% at 3
-_FEWEST_UNLABELLED = 128  # in a batch, so that its classes' shares are about those of the data
 _AVERAGED_SHARE = 0.08  # of the steps so far
 
 
@@ -42,6 +40,7 @@ class Tuning(Fixed):
     steps: int | None = None  # the length, in place of `epochs`
     marks: tuple[float, ...] = ()  # the shares of the length at which to keep the averaged weights
     may_round: bool = False  # take the products in bfloat16, where that is faster
+    unlabelled: Pool | None = None
 
 
 class Tuner(Learner):
@@ -51,14 +50,14 @@ class Tuner(Learner):
 
     def __init__(self, members: Members, examples: Examples, tuning: Tuning, run: Run) -> None:
         self.members, self.tuning, self.loss, self.ranks = members, tuning, tuning.loss, run.ranks
-        self.validation, self.unlabelled = examples.validation, examples.unlabelled
+        self.validation = examples.validation
         self.regularisers = Regularisers(
             members, tuning.settings, tuning.loss, run.noise(per_rank=tuning.solver != "cg")
         )
         self.loss_sums, self.rows_seen = members.offset.new_zeros(len(members)), 0
         self.best = members.plain() if self.validation else None
         self.best_loss, self.stale_epochs = math.inf, 0
-        self.n_weights = max(weights.numel() for weights in members.network.weights)
+        self.n_weights = max(members.network.multiplies)
         self.evaluations_per_step = len(members)
 
     def results(self) -> list[Network]:
@@ -131,10 +130,9 @@ class AdamTuner(DescentTuner):
             self.gate_rates, self.gate_penalties = self.regularisers.for_members(pairs).split(1, 1)
         self.average = members.copy() if tuning.marks else None
         self.snapshots, self.n_snapshots = [members.plain() for _ in tuning.marks[:-1]], 0
-        uses = [setting.unlabelled_weight > 0 and setting.adversarial_radius > 0 for setting in settings]
-        self.consistent = None if self.unlabelled is None else self.regularisers.span(uses)
-        self.unlabelled_weights = members.offset.new_tensor([setting.unlabelled_weight for setting in settings])
-        self.class_shares = self.loss.mean(members.offset)
+        span = self.regularisers.span([one.uses_unlabelled for one in settings])
+        pool = tuning.unlabelled
+        self.unlabelled = UnlabelledLoss(pool, settings, self.regularisers, span, run.ranks) if pool and span else None
 
     def results(self) -> list[Network]:
         return (
@@ -143,12 +141,11 @@ class AdamTuner(DescentTuner):
 
     def update(self, network: Network, trace: Trace, deltas: list[Tensor], clock: Clock) -> None:
         gradients = [gradient.float() for gradient in network.gradients(trace, deltas)]
-        if self.consistent:
-            for gradient, more in zip(
-                gradients, self._consistency(network, trace.outputs.shape[1], clock), strict=True
-            ):
-                gradient[self.consistent] += more
-        gradients, pace = self.ranks.average_(gradients), self.pace(clock)
+        pace, progress = self.pace(clock), clock.progress or 0.0
+        if self.unlabelled:
+            for gradient, more in zip(gradients, self.unlabelled.gradients(network, progress, pace), strict=True):
+                gradient[self.unlabelled.span] += more
+        gradients = self.ranks.average_(gradients)
         self.steps += 1
         if self.steps % _SLOW_STEP == 0:
             self._move_gates(gradients[0], pace)
@@ -156,7 +153,7 @@ class AdamTuner(DescentTuner):
         for optimizer, setting, own in zip(self.optimizers, self.tuning.settings, by_setting, strict=True):
             optimizer.step(list(own), setting.learning_rate * pace, share=clock.share)
         if self.average is not None and (self.steps % _SLOW_STEP == 0 or self.steps * _AVERAGED_SHARE < _SLOW_STEP):
-            self._keep_average(self.average, clock.progress or 0.0)
+            self._keep_average(self.average, progress)
 
     def _move_gates(self, first_gradient: Tensor, pace: float) -> None:
         """A gate and its input's weights act only through their product, so its gradient follows from theirs."""
@@ -173,29 +170,6 @@ class AdamTuner(DescentTuner):
         if self.n_snapshots < len(self.snapshots) and progress >= self.tuning.marks[self.n_snapshots]:
             self.snapshots[self.n_snapshots] = average.plain()
             self.n_snapshots += 1
-
-    def _consistency(self, network: Network, n_labelled: int, clock: Clock) -> list[Tensor]:
-        """The gradients that keep an unlabelled row's prediction when the row is pushed (Miyato et al. 2018).
-
-        Having no opinion would satisfy that, and so would calling every row one class. So the predictions are first
-        sharpened, and balanced to the labels' shares.
-        """
-        assert self.unlabelled is not None
-        assert self.consistent is not None
-        span, regularisers, offset = self.consistent, self.regularisers, self.members.offset
-        network, noise, n_rows = network.take(span), regularisers.noise, max(2 * n_labelled, _FEWEST_UNLABELLED)
-        rows = self.unlabelled.take(noise.integers(len(self.unlabelled), (n_rows,)).cpu().numpy())
-        inputs = regularisers.inputs(rows, self.dtype, corrupt=False)[span]
-        guesses = self.loss.mean(network.forward(inputs).outputs.float() + offset)
-        radius = regularisers.for_members(regularisers.strengths["adversarial_radius"])[span]
-        nudge = (normalize(noise.jitter(rows.shape)) * (0.1 * radius)).to(self.dtype)
-        trace = network.forward(regularisers.push(network, inputs + nudge, guesses, span).add_(inputs))
-        guesses = guesses**_SHARPENING
-        for _ in range(3):
-            guesses = normalize(guesses * (self.class_shares / guesses.mean(1, keepdim=True).clamp(min=1e-9)), 1, -1)
-        weights = regularisers.for_members(self.unlabelled_weights)[span].view(-1, 1, 1) / n_rows
-        gradient = self.loss.gradient(trace.outputs.float() + offset, guesses).mul_(weights)
-        return network.gradients(trace, network.deltas(trace, gradient.to(self.dtype)))
 
 
 class WhitenedTuner(DescentTuner):
@@ -228,7 +202,10 @@ class ConjugateTuner(Tuner):
         inputs = regularisers.adversarial(stack, regularisers.inputs(rows, rows.dtype), targets[None])
         masks, self.evaluations_per_step = regularisers.masks(stack, len(rows)), 0
         for place, network in enumerate(stack.unstacked()):
-            own_masks, penalty = [mask[place] for mask in masks], self.decay_per_row * len(rows)
+            own_masks, penalty = (
+                [mask if mask is None else mask[place] for mask in masks],
+                self.decay_per_row * len(rows),
+            )
             batch_loss = BatchLoss(network, self.loss, inputs[place], targets, weights, own_masks, penalty)
             start = batch_loss.start()
             found = start if start.value < batch_loss.resolution else conjugate_gradient(start, _LINE_SEARCHES)
@@ -259,7 +236,9 @@ def finetune(
 
     if tuning.head_epochs and len(members.network) > 1:
         head, features = Members(members.network[-1:], members.offset), members.plain()[:-1].unstacked()[0]
-        (best,) = train("head", head, examples.through(features), for_features(tuning, tuning.head_epochs))
+        (best,) = train(
+            "head", head, examples.through(features, features.widths[-1]), for_features(tuning, tuning.head_epochs)
+        )
         head.network.assign([best.weights[0], best.biases[0] - members.offset])
     return train("finetune", members, examples, tuning)
 
@@ -267,6 +246,7 @@ def finetune(
 def for_features(tuning: Tuning, epochs: int) -> Tuning:
     """For layers that sit on fixed features, to which sizes measured on the input do not apply."""
     settings = (
-        replace(one, input_noise=0.0, adversarial_radius=0.0, input_dropout=one.dropout) for one in tuning.settings
+        replace(one, input_noise=0.0, adversarial_radius=0.0, shift=0.0, input_dropout=one.dropout)
+        for one in tuning.settings
     )
-    return replace(tuning, epochs=epochs, steps=None, settings=tuple(settings))
+    return replace(tuning, epochs=epochs, steps=None, unlabelled=None, settings=tuple(settings))

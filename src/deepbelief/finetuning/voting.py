@@ -39,7 +39,7 @@ class Judge:
         parts = []
         for number, fold in enumerate(self.held_out):
             network = stack.take(slice(number, None, len(self.held_out)))
-            multiplies = network.weights[0].numel() * len(fold.inputs)
+            multiplies = network.multiplies[0] * len(fold.inputs)
             dtype = working_dtype(network.biases[0].device, multiplies) if may_round else torch.float32
             network = network.in_dtype(dtype)
             for chunk in fold.inputs.chunks():

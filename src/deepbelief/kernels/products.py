@@ -25,7 +25,7 @@ def _suits_a_loop(left: Tensor, right: Tensor) -> bool:
     return (is_large or len(right) == 1) and left.is_cpu and left.dtype is torch.float32
 
 
-def _stacked(tensors: list[Tensor]) -> Tensor:
+def stacked(tensors: list[Tensor]) -> Tensor:
     return tensors[0].unsqueeze(0) if len(tensors) == 1 else torch.stack(tensors)
 
 
@@ -41,7 +41,7 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
         left = left.expand(len(right), -1, -1)
         if _suits_a_loop(left, right):
             biases = [None] * len(right) if bias is None else bias
-            return _stacked([product(*one) for one in zip(left, right, biases, strict=True)])
+            return stacked([product(*one) for one in zip(left, right, biases, strict=True)])
         return torch.bmm(left, right) if bias is None else torch.baddbmm(bias.unsqueeze(1), left, right)
     if _suits_onednn(left, right):
         return onednn_product(left, right, bias)
@@ -51,7 +51,7 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
 def outer_sum(left: Tensor, right: Tensor) -> Tensor:
     """Return `left.T @ right`: the sum over rows of their outer products. Both may be stacks."""
     if right.ndim == 3:
-        return _stacked(list(map(outer_sum, left, right))) if _suits_a_loop(left, right) else torch.bmm(left.mT, right)
+        return stacked(list(map(outer_sum, left, right))) if _suits_a_loop(left, right) else torch.bmm(left.mT, right)
     if not _suits_onednn(left, right):
         return torch.mm(left.T, right)
     # A channels-last shuffle is PyTorch's only vectorised transposition: five times as fast as `.contiguous()`.

@@ -81,7 +81,7 @@ class BeliefNet(Stateful):
             visible = self.top.sample_visible(hidden, noise)
         layer = self.top
         for layer in reversed(self.generative):
-            hidden = visible[:, : layer.n_hidden]
+            hidden = layer.wiring.unpooled(visible[:, : layer.n_features])
             visible = layer.sample_visible(hidden, noise)
         return layer.down(hidden) if as_means else visible
 

@@ -1,15 +1,18 @@
 """A feed-forward network with its backward pass written out, which is faster than autograd at these sizes."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from deepbelief.kernels.noise import Noise
-from deepbelief.kernels.products import outer_sum, product
 from deepbelief.kernels.state import Stateful
 from deepbelief.models.layer import Layer
 from deepbelief.models.units import Units
+from deepbelief.models.wiring import DENSE, Wiring
+
+Masks = list[Tensor | None]  # of the hidden layers' dropout, or empty
 
 
 @dataclass(eq=False)
@@ -18,7 +21,8 @@ class Trace:
 
     inputs: list[Tensor]  # each layer's input, after dropout
     means: list[Tensor]  # each layer's output, before dropout
-    masks: list[Tensor]  # the dropout masks of the hidden layers, or none
+    masks: Masks
+    memos: list[Any] = field(default_factory=list)  # of each layer's pooling
 
     @property
     def outputs(self) -> Tensor:
@@ -35,12 +39,16 @@ class Network(Stateful):
     weights: list[Tensor]
     biases: list[Tensor]
     units: list[Units]
+    wirings: list[Wiring] = field(default_factory=list)  # all dense if not given
+
+    def __post_init__(self) -> None:
+        self.wirings = self.wirings or [DENSE] * len(self.units)
 
     @classmethod
     def upward(cls, layers: list[Layer]) -> "Network":
         """A stack's upward pass, which shares its tensors."""
         weights, biases = [layer.weights for layer in layers], [layer.hidden_bias for layer in layers]
-        return cls(weights, biases, [layer.hidden_units for layer in layers])
+        return cls(weights, biases, [layer.hidden_units for layer in layers], [layer.wiring for layer in layers])
 
     @classmethod
     def downward(cls, layers: list[Layer]) -> "Network":
@@ -87,21 +95,36 @@ class Network(Stateful):
         return [self.with_parameters(list(tensors)) for tensors in zip(*self.parameters, strict=True)]
 
     def with_parameters(self, tensors: list[Tensor]) -> "Network":
-        return Network(tensors[: len(self)], tensors[len(self) :], list(self.units))
+        return Network(tensors[: len(self)], tensors[len(self) :], list(self.units), list(self.wirings))
 
     @property
     def widths(self) -> list[int]:
         """Of the input, and of each layer."""
-        return [self.weights[0].shape[-2], *(bias.shape[-1] for bias in self.biases)]
+        features = (wiring.n_features(bias.shape[-1]) for wiring, bias in zip(self.wirings, self.biases, strict=True))
+        return [self.wirings[0].n_inputs(self.weights[0]), *features]
+
+    @property
+    def multiplies(self) -> list[int]:
+        """For one row, in each layer of all the networks."""
+        return [weights.numel() * wiring.n_positions for weights, _, _, wiring in self.layers]
+
+    @property
+    def layers(self) -> Iterator[tuple[Tensor, Tensor, Units, Wiring]]:
+        return zip(self.weights, self.biases, self.units, self.wirings, strict=True)
 
     def __len__(self) -> int:
         return len(self.units)
 
     def __getitem__(self, layers: slice) -> "Network":
-        return Network(self.weights[layers], self.biases[layers], self.units[layers])
+        return Network(self.weights[layers], self.biases[layers], self.units[layers], self.wirings[layers])
 
     def __add__(self, upper: "Network") -> "Network":
-        return Network(self.weights + upper.weights, self.biases + upper.biases, self.units + upper.units)
+        return Network(
+            self.weights + upper.weights,
+            self.biases + upper.biases,
+            self.units + upper.units,
+            self.wirings + upper.wirings,
+        )
 
     @property
     def parameters(self) -> list[Tensor]:
@@ -115,65 +138,56 @@ class Network(Stateful):
     def assign(self, values: list[Tensor]) -> None:
         """Overwrite the parameters in place."""
         for parameter, value in zip(self.parameters, values, strict=True):
-            parameter.copy_(value.view_as(parameter))
+            parameter.copy_(value)
 
     def __call__(self, rows: Tensor) -> Tensor:
-        for weights, bias, units in zip(self.weights, self.biases, self.units, strict=True):
-            rows = units.output_(product(rows, weights, bias))
+        for weights, bias, units, wiring in self.layers:
+            rows = wiring.features(rows, weights, bias, units.output_)
         return rows
 
     def module(self) -> nn.Module:
         """A copy for autograd."""
         modules = nn.Sequential()
-        for weights, bias, units in zip(self.weights, self.biases, self.units, strict=True):
-            modules.append(_linear(weights, bias) if weights.ndim == 2 else StackedLinear(weights, bias))
-            if units.module is not None:
-                modules.append(units.module())
+        for index, (weights, bias, units, wiring) in enumerate(self.layers):
+            modules.extend(wiring.module(weights, bias, units, index > 0))
         return modules
 
-    def dropout_masks(self, n_rows: int, dropout: float, noise: Noise) -> list[Tensor]:
-        return [noise.keep_mask((n_rows, len(bias)), dropout) for bias in self.biases[:-1]] if dropout else []
+    def masks(self, draw: Callable[[int], Tensor]) -> Masks:
+        """`draw` makes one of a width. Neighbours stand in for a dropped unit that filters read, so those get none."""
+        return [
+            draw(n) if above.is_dense else None for n, above in zip(self.widths[1:], self.wirings[1:], strict=False)
+        ]
 
-    def forward(self, rows: Tensor, masks: list[Tensor] | None = None, first_input: Tensor | None = None) -> Trace:
+    def forward(self, rows: Tensor, masks: Masks | None = None, first_input: Tensor | None = None) -> Trace:
         """`first_input` is the first layer's total input, if that is known. It is overwritten."""
         trace = Trace([], [], masks or [])
-        for index, (weights, bias, units) in enumerate(zip(self.weights, self.biases, self.units, strict=True)):
+        for index, (weights, bias, units, wiring) in enumerate(self.layers):
             trace.inputs.append(rows)
-            rows = units.mean_(product(rows, weights, bias) if index or first_input is None else first_input)
+            total = wiring.up(rows, weights, bias) if index or first_input is None else first_input
+            rows, memo = wiring.pooled_(total, units.mean_)
             trace.means.append(rows)
-            if index < len(trace.masks):
-                rows = rows * trace.masks[index]
+            trace.memos.append(memo)
+            if index < len(trace.masks) and (mask := trace.masks[index]) is not None:
+                rows = rows * mask
         return trace
 
-    def deltas(self, trace: Trace, output_gradient: Tensor) -> list[Tensor]:
-        """The loss's gradient at each layer's total input, given that at the last layer's."""
+    def deltas(self, trace: Trace, output_gradient: Tensor, more: list[Tensor] | None = None) -> list[Tensor]:
+        """The loss's gradient at each layer's total input, from that at the last's and `more` at the others' means."""
         deltas = [output_gradient]
         for index in range(len(self) - 2, -1, -1):
-            gradient = product(deltas[0], self.weights[index + 1].mT)
-            if trace.masks:
-                gradient.mul_(trace.masks[index])
-            deltas.insert(0, self.units[index].backward_(gradient, trace.means[index]))
+            gradient = self.wirings[index + 1].down(deltas[0], self.weights[index + 1])
+            if trace.masks and (mask := trace.masks[index]) is not None:
+                gradient.mul_(mask)
+            gradient = gradient.add_(more[index]) if more else gradient
+            own = trace.means[index], trace.memos[index], self.units[index]
+            deltas.insert(0, self.wirings[index].backward_(gradient, *own))
         return deltas
 
     def input_gradient(self, deltas: list[Tensor]) -> Tensor:
-        return product(deltas[0], self.weights[0].mT)
+        return self.wirings[0].down(deltas[0], self.weights[0])
 
     def gradients(self, trace: Trace, deltas: list[Tensor]) -> list[Tensor]:
         """The gradient of each of `parameters`."""
-        return [*map(outer_sum, trace.inputs, deltas), *(delta.sum(-2) for delta in deltas)]
-
-
-def _linear(weights: Tensor, bias: Tensor) -> nn.Linear:
-    linear = nn.Linear(len(weights), len(bias), device="meta")  # so as not to draw from the global generator
-    linear.weight = nn.Parameter(weights.T.clone(memory_format=torch.contiguous_format))
-    linear.bias = nn.Parameter(bias.clone())
-    return linear
-
-
-class StackedLinear(nn.Module):
-    def __init__(self, weights: Tensor, bias: Tensor) -> None:
-        super().__init__()
-        self.weight, self.bias = nn.Parameter(weights.clone()), nn.Parameter(bias.unsqueeze(1).clone())
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return rows @ self.weight + self.bias
+        parts = list(zip(self.wirings, trace.inputs, deltas, strict=True))
+        weights = [wiring.gradient(inputs, delta) for wiring, inputs, delta in parts]
+        return weights + [wiring.by_column(delta).sum(-2) for wiring, _, delta in parts]

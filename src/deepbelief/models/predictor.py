@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from deepbelief.models.front import Front
 from deepbelief.models.network import Network
 from deepbelief.models.trend import Trend
 
@@ -83,7 +84,8 @@ class Labels(Output):
 class Predictor:
     """Inputs pass through `shared`, and then through each of `members`, whose ballots are averaged by `votes`.
 
-    `linear` goes from the inputs straight to the outputs, and so does `trend` outside the training range.
+    `linear` goes from the inputs straight to the outputs, and so does `trend` outside the training range. If there is a
+    `front`, its features take the place of the inputs for all of them.
     """
 
     output: Output
@@ -92,16 +94,22 @@ class Predictor:
     votes: Tensor | None = None
     linear: Network | None = None
     trend: Trend | None = None
+    front: Front | None = None
 
     @property
-    def parts(self) -> dict[str, Network]:
-        named = {"shared": self.shared, "members": self.members, "linear": self.linear}
+    def parts(self) -> dict[str, Any]:
+        named = {"front": self.front, "shared": self.shared, "members": self.members, "linear": self.linear}
         return {name: part for name, part in named.items() if part is not None}
 
     @property
     def networks(self) -> list[Network]:
-        """Each member's whole network."""
+        """Each member's whole network, behind any front."""
         return [self.shared] if self.members is None else [self.shared + one for one in self.members.unstacked()]
+
+    @property
+    def first_network(self) -> Network:
+        """From the inputs on. A front's spectrum is left out, so this is only to look at."""
+        return self.networks[0] if self.front is None else self.front.filters + self.front.projection + self.networks[0]
 
     @property
     def rows_at_once(self) -> int | None:
@@ -122,8 +130,11 @@ class Predictor:
         moved: dict = {name: part.to(device) for name, part in self.parts.items()}
         return self if moved == self.parts else replace(self, **moved)
 
+    def features(self, inputs: Tensor, run: Pass | None = None) -> Tensor:
+        return inputs if self.front is None else run("front", inputs) if run else self.front(inputs)
+
     def vote(self, inputs: Tensor, run: Pass | None = None, n_members: int | None = None) -> Tensor:
-        """Of all members, or of the first few. It is on the CPU unless `run` is given."""
+        """On `features`, of all members or of the first few. It is on the CPU unless `run` is given."""
         is_traced, run = run is not None, run or (lambda part, rows: getattr(self, part)(rows))
         trend = self.trend and self.trend.to(inputs.device)
         confined = inputs if trend is None else trend.confine(inputs)
@@ -143,8 +154,11 @@ class Predictor:
             vote = plus(trend.beyond(inputs))
         return vote
 
+    def result(self, features: Tensor, run: Pass | None = None) -> Tensor:
+        return self.output.result(self.vote(features, run))
+
     def __call__(self, inputs: Tensor, run: Pass | None = None) -> Tensor:
-        return self.output.result(self.vote(inputs, run))
+        return self.result(self.features(inputs, run), run)
 
     def module(self) -> nn.Module:
         """A copy, from the inputs to logits, scaled targets or codes."""
@@ -161,5 +175,5 @@ class PredictorModule(nn.Module):
         return self.parts[part](rows)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        vote = self.predictor.vote(inputs, self.run)
+        vote = self.predictor.vote(self.predictor.features(inputs, self.run), self.run)
         return self.predictor.output.as_outputs(vote).to(inputs.dtype)

@@ -1,5 +1,6 @@
 """Whether the parts of a loaded model fit together, so that a bad file is refused at once and not at its first use."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from deepbelief.columns.levels import LevelEncoding
 from deepbelief.estimators.dbm import DBM
 from deepbelief.models.belief_net import label_units
+from deepbelief.models.network import Network
 from deepbelief.models.predictor import Classes, Labels
 from deepbelief.storage.entries import require
 from deepbelief.storage.parts import check_chain
@@ -33,7 +35,10 @@ def check_model(model: Any) -> None:
         require(len(widths) % 2 and widths == widths[::-1], "its decoder does not mirror its encoder")
     if "anomaly_scale_" in fitted:
         _check_unsupervised(model)
-    widths = model.as_predictor().networks[0].widths
+    widths = model.as_predictor().first_network.widths
+    require(
+        math.prod(model.input_shape_ or [model.n_features_in_]) == model.n_features_in_, "its rows have another shape"
+    )
     require(widths[0] == width, f"its network takes {widths[0]} inputs, but its columns give {width}")
     require(min(widths) > 0, "it has an empty layer")
     if "predictor_" in fitted:
@@ -55,7 +60,7 @@ def _check_outputs(model: Any, n_outputs: int) -> None:
         )
         require(len(fitted.get("estimator_errors_", ends)) == len(ends), "it does not have an error for each stage")
     if intervals := fitted.get("intervals_"):
-        widths = [model.encoding_.width + 2 * n_outputs, n_outputs]
+        widths = [model.predictor_.networks[0].widths[0] + 2 * n_outputs, n_outputs]
         require(
             intervals.spread.widths == widths and intervals.limits.shape == (2, n_outputs),
             "its intervals do not match its network",
@@ -106,8 +111,8 @@ def _check_unsupervised(model: Any) -> None:
 
 def _check_generative(model: Any) -> None:
     require(model.layers_, "it has no layers")
-    shapes, net = [layer.weights.shape for layer in model.layers_], getattr(model, "belief_net_", None)
-    check_chain(*shapes)
+    shapes, net = [(layer.n_visible, layer.n_hidden) for layer in model.layers_], getattr(model, "belief_net_", None)
+    check_chain(Network.upward(model.layers_))
     n_visible, n_hidden = shapes[-1]
     if isinstance(model, DBM):
         n_visible = shapes[0][0] + sum(shape[1] for shape in shapes[1::2])
@@ -117,7 +122,7 @@ def _check_generative(model: Any) -> None:
                 _is_vector(getattr(model, "classes_", None), net.n_classes), "its label units do not match its classes"
             )
             n_visible += label_units(torch.tensor([0]), net.n_classes, n_visible).shape[1]
-        own = [layer.weights.shape for layer in (*net.recognition, net.top)]
+        own = [(layer.n_visible, layer.n_hidden) for layer in (*net.recognition, net.top)]
         require(own == [*shapes[:-1], (n_visible, n_hidden)], "its belief net does not match its layers")
     require(
         not hasattr(model, "sketch_") or len(model.sketch_.mean) == n_visible, "its sketch does not match its top layer"

@@ -123,4 +123,9 @@ def _from_3(data: Any, tensors: Tensors) -> Any:
     return data
 
 
-MIGRATIONS: dict[int, Callable[[Any, Tensors], Any]] = {1: _from_1, 2: _from_2, 3: _from_3}
+def _from_4(data: Any, tensors: Tensors) -> Any:
+    """Format 5 only adds entries, whose defaults are what all older models had: flat rows and dense layers."""
+    return data
+
+
+MIGRATIONS: dict[int, Callable[[Any, Tensors], Any]] = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4}

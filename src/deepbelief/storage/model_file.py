@@ -14,7 +14,7 @@ from deepbelief.files import PathLike, write_atomically
 from deepbelief.storage.migration import MIGRATIONS
 from deepbelief.storage.schema import ESTIMATORS, read_model, write_model
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 def _checksum(description: str, tensors: dict[str, Tensor]) -> str:

@@ -3,14 +3,17 @@
 The keys and the kinds' names are the file format. The classes and their attributes can be renamed freely.
 """
 
-from itertools import pairwise
+import math
 from typing import Any
+
+from torch import Tensor
 
 from deepbelief.columns.targets import Skew, TargetScale
 from deepbelief.estimators.unrolled import Unrolled
 from deepbelief.models.anomaly import AnomalyScale
 from deepbelief.models.belief_net import BeliefNet, Sketch
 from deepbelief.models.completion import Completion
+from deepbelief.models.front import Front
 from deepbelief.models.intervals import Intervals
 from deepbelief.models.layer import Layer
 from deepbelief.models.network import Network
@@ -18,9 +21,11 @@ from deepbelief.models.predictor import Classes, Labels, Predictor
 from deepbelief.models.relations import Relations
 from deepbelief.models.trend import Trend
 from deepbelief.models.units import HIDDEN_UNITS, UNITS, VISIBLE_UNITS
+from deepbelief.models.wiring import DENSE, Convolution, Wiring
 from deepbelief.storage.encodings import MIXED, UnitsEntry, check_units
 from deepbelief.storage.entries import (
     COUNT,
+    TRUTH,
     Defaulted,
     Entry,
     Many,
@@ -36,40 +41,88 @@ from deepbelief.storage.entries import (
     singles,
 )
 
+_SIZES = Many(Scalar(int, least=1), tuple)
+
+
+def _check_convolution(wiring: Convolution) -> None:
+    require((len(wiring.shape), len(wiring.size), len(wiring.pool or "hw")) == (3, 2, 2), "has a wrong number of sides")
+    require(wiring.dilations and (len(wiring.dilations) == 1 or math.prod(wiring.size) % 2), "has bad dilations")
+    require(
+        all(
+            (size - 1) * max(wiring.dilations) < side for size, side in zip(wiring.size, wiring.shape[1:], strict=True)
+        ),
+        "has filters larger than its input",
+    )
+
+
+_CONVOLUTION = {
+    **dict.fromkeys(("shape", "size", "dilations"), _SIZES),
+    "pool": Optional(_SIZES),
+    "channels_first": TRUTH,
+}
+_WIRING = Defaulted(
+    OneOf({"dense": Record(Wiring, {}), "convolution": Record(Convolution, _CONVOLUTION, _check_convolution)})
+)
+
+
+def _check_weights(weights: Tensor, wiring: Wiring) -> None:
+    n_rows, n_columns = weights.shape[-2:]
+    require(
+        n_rows == wiring.weight_rows(n_rows) and len(getattr(wiring, "dilations", ())) <= n_columns,
+        "has weights that do not match its filters",
+    )
+
+
+def _check_layer(layer: Layer) -> None:
+    _check_weights(layer.weights, layer.wiring)
+    require(
+        len(layer.visible_bias) == layer.wiring.n_visible_biases(layer.n_visible),
+        "has a visible_bias of the wrong shape",
+    )
+    check_units(layer.visible_units, layer.n_visible)
+
+
 LAYER = Record(
     Layer,
     {
-        "weights": singles("visible", "hidden"),
+        "weights": singles("in", "hidden"),
         "visible_bias": singles("visible"),
         "hidden_bias": singles("hidden"),
         "visible_units": UnitsEntry(VISIBLE_UNITS),
         "hidden_units": Named(HIDDEN_UNITS),
         "visible_std": Scalar(float, int, least=1e-30),
+        "wiring": _WIRING,
     },
-    lambda layer: check_units(layer.visible_units, layer.n_visible),
+    _check_layer,
 )
 
 
-def check_chain(*shapes: Any) -> None:
-    """Each shape ends with a layer's inputs and outputs."""
-    require(all(lower[-1] == upper[-2] for lower, upper in pairwise(shapes)), "has layers that do not fit together")
+def check_chain(network: Network) -> None:
+    inputs = [wiring.n_inputs(weights) for weights, _, _, wiring in network.layers]
+    require(not inputs or inputs == network.widths[:-1], "has layers that do not fit together")
+
+
+def _check_network_layer(layer: dict[str, Any]) -> None:
+    _check_weights(layer["weights"], layer.setdefault("wiring", DENSE))
+    check_units(layer["units"], layer["bias"].shape[-1])
 
 
 class _Network(Entry):
     """A list of layers. `axes` lead each of their tensors."""
 
+    keys = ("weights", "bias", "units", "wiring")
+
     def __init__(self, *axes: str) -> None:
         entries = {"weights": singles(*axes, "in", "out"), "bias": singles(*axes, "out"), "units": UnitsEntry(UNITS)}
-        self.layers = Many(Record(dict, entries, lambda layer: check_units(layer["units"], layer["bias"].shape[-1])))
+        self.layers = Many(Record(dict, entries | {"wiring": _WIRING}, _check_network_layer))
 
     def write(self, value: Network, tensors: Tensors) -> Any:
-        layers = zip(value.weights, value.biases, value.units, strict=True)
-        return self.layers.write([{"weights": w, "bias": bias, "units": units} for w, bias, units in layers], tensors)
+        return self.layers.write([dict(zip(self.keys, layer, strict=True)) for layer in value.layers], tensors)
 
     def read(self, data: Any, scope: Scope) -> Network:
         layers = self.layers.read(data, scope)
-        network = Network(*([layer[key] for layer in layers] for key in ("weights", "bias", "units")))
-        check_chain(*(weights.shape for weights in network.weights))
+        network = Network(*([layer[key] for layer in layers] for key in self.keys))
+        check_chain(network)
         require(len({weights.shape[:-2] for weights in network.weights}) <= 1, "has layers for unequal committees")
         return network
 
@@ -81,14 +134,24 @@ def _check_predictor(predictor: Predictor) -> None:
         require(len(members) and len(votes) == len(members.weights[0]) > 0, "does not have a vote for each member")
     network = predictor.networks[0]
     require(len(network), "has no layers")
-    check_chain(*(weights.shape for weights in network.weights))
+    check_chain(network)
     ends = network.widths[0], network.widths[-1]
     require(predictor.linear is None or tuple(predictor.linear.widths) == ends, "has a linear part of another size")
+    require(predictor.front is None or predictor.front.width == ends[0], "has a front of another size")
     if trend := predictor.trend:
         require(
             (len(trend.low), trend.rising.shape[1]) == ends and len(trend.rising) <= ends[0],
             "has a trend of another size",
         )
+
+
+def _check_front(front: Front) -> None:
+    wirings = front.filters.wirings
+    require(wirings and isinstance(wirings[0], Convolution) and wirings[0].shape[1] == 1, "has no filters for signals")
+    require(
+        len(front.projection) and front.projection.widths[0] - front.n_derived in (0, front.filters.widths[0]),
+        "has a projection of another size",
+    )
 
 
 NETWORK = _Network()
@@ -127,15 +190,16 @@ PREDICTOR = Record(
         "votes": Optional(doubles("members")),
         "linear": Optional(NETWORK),
         "trend": Optional(_TREND),
+        "front": Optional(Record(Front, {"filters": NETWORK, "projection": NETWORK}, _check_front)),
     },
     _check_predictor,
 )
 
 
 def _check_belief_net(net: BeliefNet) -> None:
-    shapes = [layer.weights.shape for layer in net.recognition]
-    require(shapes == [layer.weights.shape for layer in net.generative], "has unequal layers up and down")
-    check_chain(*shapes)
+    up, down = ([(layer.weights.shape, layer.wiring) for layer in own] for own in (net.recognition, net.generative))
+    require(up == down, "has unequal layers up and down")
+    check_chain(Network.upward(net.recognition))
 
 
 BELIEF_NET = Record(

@@ -32,11 +32,13 @@ from deepbelief.storage.settings import Value, settings_of
 
 _VALUE = Value()
 _RECIPE: dict[str, Entry] = {
-    "hidden_layer_sizes": Many(COUNT, tuple),
+    "hidden_layer_sizes": Many(_VALUE, tuple),
     **dict.fromkeys(("pretrain_epochs", "finetune_epochs", "batch_size"), COUNT),
     **dict.fromkeys(("learning_rate", "dropout", "input_dropout", "input_noise", "adversarial_radius"), REAL),
     "weight_decay": Optional(REAL),
-    **dict.fromkeys(("gate_rate", "gate_penalty", "ramp_gain", "unlabelled_weight"), Defaulted(REAL)),
+    **dict.fromkeys(
+        ("gate_rate", "gate_penalty", "ramp_gain", "unlabelled_weight", "denoising_weight", "shift"), Defaulted(REAL)
+    ),
     "is_pretrained": Defaulted(TRUTH),
 }
 _SOURCE: dict[str, Entry] = {  # what `deepbelief train` knew of its data
@@ -51,6 +53,7 @@ _SOURCE: dict[str, Entry] = {  # what `deepbelief train` knew of its data
 _EVERY: dict[str, Entry] = {
     "encoding": encodings.ENCODING,
     "names": Defaulted(_VALUE),
+    "input_shape": Optional(Many(COUNT, tuple)),
     "history": Defaulted(_VALUE),
     "source": Defaulted(Record(dict, _SOURCE)),
 }

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from deepbelief.models.conv import Conv
 from deepbelief.models.fitness import Fitness, squared_error
 from deepbelief.storage.entries import BadEntry, Entry, Scope, Tensors, store
 from deepbelief.trainers import CD, CMAES, ES, GA, PCD, Evolution, Gradient, Trainer
@@ -34,6 +35,7 @@ _OBJECTS: dict[str, Any] = {
     "gradient": Gradient,
     "evolution": Evolution,
     "fitness": Fitness,
+    "conv": Conv,
     "unsaved code": UnsavedCode,
 }
 _KINDS = {build: kind for kind, build in _OBJECTS.items()}

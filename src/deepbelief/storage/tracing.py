@@ -71,7 +71,31 @@ class Traced:
             return first.graph.add("Where", list(arguments), next(v for v in rest if isinstance(v, Traced)).dtype)
         if function is torch.nn.functional.linear:
             return first._node("Gemm", *rest, transB=1)
+        if function is torch.nn.functional.conv2d:
+            return first._convolved(*rest, **options)
         return getattr(first, function.__name__)(*rest, **options or {})
+
+    def _convolved(
+        self, filters: Any, bias: Any, stride: Any = (1, 1), padding: Any = (0, 0), dilation: Any = (1, 1)
+    ) -> "Traced":
+        return self._node(
+            "Conv", filters, *[bias] * (bias is not None), strides=stride, pads=padding * 2, dilations=dilation
+        )
+
+    def max_pool2d(self, size: tuple[int, int], ceil_mode: bool, **_: Any) -> "Traced":
+        return self._node("MaxPool", kernel_shape=size, strides=size, ceil_mode=int(ceil_mode))
+
+    def mean(self, dims: tuple[int, ...], keepdim: bool) -> "Traced":
+        return self._node("ReduceMean", axes=dims, keepdims=int(keepdim))
+
+    def reshape(self, *shape: int) -> "Traced":
+        return self._node("Reshape", np.array(shape))
+
+    def permute(self, *dims: int) -> "Traced":
+        return self._node("Transpose", perm=dims)
+
+    def flatten(self, start: int) -> "Traced":
+        return self._node("Flatten", axis=start)
 
     def to(self, dtype: torch.dtype) -> "Traced":
         return self if dtype == self.dtype else self.graph.add("Cast", [self], dtype, to=_TYPES[dtype])
@@ -100,6 +124,9 @@ class Traced:
 
     def index_select(self, dim: int, places: Any) -> "Traced":
         return self._node("Gather", np.asarray(places), axis=dim)
+
+    def __getitem__(self, place: int) -> "Traced":
+        return self.index_select(0, place)
 
     def narrow(self, dim: int, start: int, length: int) -> "Traced":
         return self.index_select(dim, np.arange(start, start + length))

@@ -19,6 +19,7 @@ from deepbelief.kernels.state import Fixed
 from deepbelief.models.fitness import FITNESSES, Fitness, LossFunction
 from deepbelief.models.layer import Layer
 from deepbelief.models.units import Units, VisibleUnits
+from deepbelief.models.wiring import Wiring
 
 POSITIVE = Interval(Real, 0, None, closed="neither")
 NON_NEGATIVE = Interval(Real, 0, None, closed="left")
@@ -48,7 +49,7 @@ class LayerLearner(Learner):
 
     def __init__(self, task: Task) -> None:
         self.layer, self.probe, self.ranks = task.layer, task.probe, task.run.ranks
-        self.n_weights, self.error_limit = self.layer.weights.numel(), math.inf
+        self.n_weights, self.error_limit = self.layer.weights.numel() * self.layer.wiring.n_positions, math.inf
         first_error = self._error()
         self.error_limit = 1e4 * (first_error + self.layer.n_visible)
         # The last term is for data that hardly varies, on which the noise of sampling alone exceeds the rest.
@@ -123,6 +124,23 @@ class Trainer(BaseEstimator, ABC, Fixed):
         if layer.binarises_reals and variance > 0:
             _spread_over_rows(layer, probe, noise)
         layer.visible_bias = visible_units.resting_input(probe) - weights @ layer.up(probe).mean(0)
+        return layer
+
+    def new_filters(
+        self, probe: Tensor, n_filters: int, wiring: Wiring, units: tuple[VisibleUnits, Units], noise: Noise
+    ) -> Layer:
+        """The same start for a convolutional layer."""
+        channels, weights = wiring.by_channel(probe), noise.normal((wiring.weight_rows(probe.shape[1]), n_filters))
+        layer = Layer(weights, torch.zeros_like(channels[0]), probe.new_zeros(n_filters), *units, wiring=wiring)
+        if self.init_std is not None:
+            weights.mul_(self.init_std)
+            return layer
+        spread, mean = torch.std_mean(wiring.by_column(layer.hidden_input(probe)), 0, correction=0)
+        factors = spread.reciprocal().clamp_(max=2 * units[0].caution * units[1].caution / math.sqrt(layer.fan))
+        weights.mul_(factors)
+        layer.hidden_bias = -mean * factors
+        echo = wiring.by_channel(layer.visible_input(layer.up(probe))).mean(0)
+        layer.visible_bias = units[0].resting_input(channels) - echo
         return layer
 
 

@@ -8,7 +8,7 @@ from sklearn.utils._param_validation import StrOptions
 from torch import Tensor
 
 from deepbelief.engine.loop import Clock
-from deepbelief.kernels.products import outer_sum
+from deepbelief.kernels.products import working_dtype
 from deepbelief.models.layer import Layer
 from deepbelief.models.tempering import TemperedChains
 from deepbelief.optimizers.descent import AdamW, Momentum, one_cycle
@@ -36,7 +36,7 @@ class CD(Trainer):
     learning_rate : float or "auto"
         "auto" is 0.1 for "momentum" on binary units and batches of 100 or more, and less otherwise.
     solver : {"auto", "momentum", "adam"}
-        "momentum" keeps its rate. "adam" warms up and then decays. "auto" is "momentum" if all units are binary.
+        "momentum" keeps its rate. "adam" warms up and then decays. "auto" is "momentum" in a dense binary layer.
     momentum, initial_momentum, initial_epochs
         The momentum is `initial_momentum` for the first `initial_epochs` passes.
     weight_decay : float
@@ -117,7 +117,7 @@ def _automatic_rate(layer: Layer, uses_adam: bool, batch_size: int, is_persisten
     if uses_adam:
         scale = 2.0 if layer.binarises_reals else layer.visible_units.caution * layer.hidden_units.caution
         scale *= 2 if is_persistent and layer.visible_units.are_grouped else 1
-        n_units = layer.n_visible + layer.n_hidden
+        n_units = layer.fan
         # Persistent chains have to keep up with the weights, and mix more slowly in a large layer.
         return small_batch * scale * min(2 / n_units if is_persistent else 0.2 / n_units**0.5, 0.03)
     return small_batch * (0.1 if layer.is_binary else 0.001)
@@ -128,7 +128,9 @@ class ContrastiveLearner(LayerLearner):
         super().__init__(task)
         layer = self.layer
         self.settings, self.noise = settings, task.run.noise(per_rank=True)
-        self.uses_adam = settings.solver == "adam" or (settings.solver == "auto" and not layer.is_binary)
+        self.uses_adam = settings.solver == "adam" or (
+            settings.solver == "auto" and not (layer.is_binary and layer.wiring.is_dense)
+        )
         automatic = _automatic_rate(layer, self.uses_adam, task.batch_size, isinstance(settings, PCD))
         self.rate = automatic if isinstance(settings.learning_rate, str) else settings.learning_rate
         momentum, decay = (0.3, 5e-4) if layer.visible_units.are_grouped else (0.9, 1e-5)
@@ -141,18 +143,27 @@ class ContrastiveLearner(LayerLearner):
         )
         self.evaluations_per_step = settings.k
         self.is_centred = layer.binarises_reals if settings.centered == "auto" else bool(settings.centered)
-        self.visible_centre, self.hidden_centre = task.probe.mean(0), layer.up(task.probe).mean(0)
+        self.is_centred &= layer.wiring.is_dense
+        self.visible_centre = task.probe.mean(0)
+        self.hidden_centre = layer.wiring.by_column(layer.up(task.probe)).mean(0)
+        # Rounding is far below the noise of one sampled step. Longer chains serve likelihoods, and stay exact.
+        may_round = settings.k == 1 and not (
+            isinstance(settings, PCD) or self.is_centred or layer.visible_units.are_grouped
+        )
+        multiplies = self.n_weights * task.batch_size
+        self.dtype = working_dtype(task.run.device, multiplies) if may_round else layer.weights.dtype
         self.row_weights = self._row_weights(0, 0)
 
     def _row_weights(self, n_data: int, n_model: int) -> Tensor:
-        """Each phase is averaged over its own rows, so a short batch is not biased."""
-        return torch.cat([self.probe.new_ones(n_data) / -n_data, self.probe.new_ones(n_model) / n_model])
+        """Each phase is averaged over its own rows and positions, so a short batch is not biased."""
+        weights = torch.cat([self.probe.new_ones(n_data) / -n_data, self.probe.new_ones(n_model) / n_model])
+        return weights.div_(self.layer.wiring.n_positions).to(self.dtype)
 
-    def model_phase(self, hidden_sample: Tensor) -> Tensor:
+    def model_phase(self, layer: Layer, hidden_sample: Tensor) -> Tensor:
         """Visible states drawn from the model, or near it."""
         for _ in range(self.settings.k - 1):
-            hidden_sample = self.layer.sample_hidden(self.layer.sample_visible(hidden_sample, self.noise), self.noise)
-        return self.layer.down(hidden_sample)
+            hidden_sample = layer.sample_hidden(layer.sample_visible(hidden_sample, self.noise), self.noise)
+        return layer.down(hidden_sample)
 
     def data(self, batch: Sequence[Tensor]) -> Tensor:
         """This rank's visible states."""
@@ -160,21 +171,29 @@ class ContrastiveLearner(LayerLearner):
 
     def gradients(self, data: Tensor) -> list[Tensor]:
         """The model's statistics less the data's, for each of the layer's parameters."""
-        layer, settings = self.layer, self.settings
+        layer, wiring, settings = self.layer.in_dtype(self.dtype), self.layer.wiring, self.settings
+        data = data.to(self.dtype)
         data_hidden, hidden_sample = layer.hidden_units.mean_and_sample_(layer.hidden_input(data), self.noise)
-        model = self.model_phase(hidden_sample)
+        model = self.model_phase(layer, hidden_sample.to(self.dtype))
         visible, hidden = torch.cat([data, model]), torch.cat([data_hidden, layer.up(model)])
         if self.row_weights.shape[0] != visible.shape[0]:
             self.row_weights = self._row_weights(len(data), len(model))
         if self.is_centred or settings.sparsity_target is not None:
-            self.hidden_centre.lerp_(self.ranks.average_([data_hidden.mean(0)])[0], 0.05)
+            self.hidden_centre.lerp_(self.ranks.average_([wiring.by_column(data_hidden).mean(0).float()])[0], 0.05)
         if settings.sparsity_target is not None:
-            hidden[: len(data)].sub_(self.hidden_centre - settings.sparsity_target, alpha=settings.sparsity_cost)
+            wiring.by_column(hidden[: len(data)]).sub_(
+                self.hidden_centre - settings.sparsity_target, alpha=settings.sparsity_cost
+            )
         if self.is_centred:
             visible.sub_(self.visible_centre)
             hidden.sub_(self.hidden_centre)
         hidden.mul_(self.row_weights.unsqueeze(1))
-        return [outer_sum(visible, hidden), self.row_weights @ visible, hidden.sum(0)]
+        gradients = [
+            wiring.gradient(visible, hidden),
+            wiring.channel_sums(self.row_weights @ visible),
+            wiring.by_column(hidden).sum(0),
+        ]
+        return gradients if layer is self.layer else [gradient.float() for gradient in gradients]
 
     def step(self, batch: Sequence[Tensor], clock: Clock) -> None:
         settings = self.settings
@@ -201,5 +220,5 @@ class PersistentLearner(ContrastiveLearner):
         self.chains = TemperedChains(self.layer, start, task.probe, settings.n_temperatures)
         self.evaluations_per_step = settings.k * settings.n_temperatures
 
-    def model_phase(self, hidden_sample: Tensor) -> Tensor:
-        return self.chains.advance(self.layer, self.noise, self.settings.k)
+    def model_phase(self, layer: Layer, hidden_sample: Tensor) -> Tensor:
+        return self.chains.advance(layer, self.noise, self.settings.k)

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from deepbelief.engine.loop import Clock
-from deepbelief.kernels.products import outer_sum
 from deepbelief.optimizers.descent import AdamW, one_cycle
 from deepbelief.trainers.base import AUTO, POSITIVE, FitnessTrainer, LayerLearner, Task
 
@@ -31,7 +30,7 @@ class CreditLearner(LayerLearner):
     """A unit's credit is how the row's loss changes with the unit's total input.
 
     That input is linear in the unit's weights, so each weight moves by credit times the value that it multiplies.
-    Those values are centred, which makes the weights' effects far less alike.
+    In a dense layer those values are centred, which makes the weights' effects far less alike.
     """
 
     def __init__(self, settings: CreditTrainer, task: Task) -> None:
@@ -39,7 +38,7 @@ class CreditLearner(LayerLearner):
         layer = self.layer
         self.fitness, self.noise = settings.objective(), task.run.noise(per_rank=True)
         scale = layer.hidden_units.caution**2 * layer.visible_units.caution
-        automatic = scale * (0.3 if task.is_warm else 1.0) * min(0.5 / (layer.n_visible + layer.n_hidden) ** 0.5, 0.1)
+        automatic = scale * (0.3 if task.is_warm else 1.0) * min(0.5 / layer.fan**0.5, 0.1)
         self.rate = automatic if isinstance(settings.learning_rate, str) else settings.learning_rate
         self.optimizer = AdamW(layer.parameters)
         self.visible_centre, self.hidden_centre = task.probe.mean(0), layer.up(task.probe).mean(0)
@@ -51,10 +50,16 @@ class CreditLearner(LayerLearner):
     def gradients(self, visible: Tensor) -> list[Tensor]:
         inputs = self.fitness.corrupt(visible, self.noise)
         hidden, visible_credit, hidden_credit = self.credits(visible, inputs)
-        self.hidden_centre.lerp_(self.ranks.average_([hidden.mean(0)])[0], 0.1)
-        visible_side = torch.cat([visible_credit, inputs - self.visible_centre])
-        hidden_side = torch.cat([hidden - self.hidden_centre, hidden_credit]).div_(len(visible))
-        return [outer_sum(visible_side, hidden_side), visible_credit.mean(0), hidden_credit.mean(0)]
+        wiring = self.layer.wiring
+        if wiring.is_dense:
+            self.hidden_centre.lerp_(self.ranks.average_([hidden.mean(0)])[0], 0.1)
+            inputs, hidden = inputs - self.visible_centre, hidden - self.hidden_centre
+        visible_side, hidden_side = torch.cat([visible_credit, inputs]), torch.cat([hidden, hidden_credit])
+        return [
+            wiring.gradient(visible_side, hidden_side.div_(len(visible))),
+            wiring.channel_sums(visible_credit.mean(0)),
+            wiring.by_column(hidden_credit).mean(0).mul_(wiring.n_positions),
+        ]
 
     def step(self, batch: Sequence[Tensor], clock: Clock) -> None:
         progress = 0.5 if clock.progress is None else clock.progress

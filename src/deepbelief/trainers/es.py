@@ -7,7 +7,6 @@ from sklearn.utils._param_validation import StrOptions
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from deepbelief.kernels.products import product
 from deepbelief.models.fitness import squared_error
 from deepbelief.trainers.base import COUNT, POSITIVE, LayerLearner, Task
 from deepbelief.trainers.credit import CreditLearner, CreditTrainer
@@ -124,4 +123,4 @@ class PerturbationLearner(CreditLearner):
             return direction.mul_(differences).mul_(min(1.0, _RANDOM_UNITS / self.layer.n_hidden))
         # A hidden unit answers only for the visible units to which it is strongly tied; the rest is others' noise.
         strength = self.layer.weights.square()
-        return direction.mul_(product(differences, strength.div_(strength + 3 * strength.mean(0) + 1e-12)))
+        return direction.mul_(self.layer.wiring.up(differences, strength.div_(strength + 3 * strength.mean(0) + 1e-12)))

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from deepbelief.kernels.products import product
 from deepbelief.models.fitness import squared_error
 from deepbelief.trainers.base import LayerLearner, Task
 from deepbelief.trainers.credit import CreditLearner, CreditTrainer
@@ -36,5 +35,5 @@ class GradientLearner(CreditLearner):
         hidden = self.fitness.code_(layer, hidden_input) if self.fitness.hard_codes else means
         reconstruction, backward = layer.visible_units.mean_with_backward_(layer.visible_input(hidden))
         visible_credit = backward((reconstruction - visible).mul_(2))
-        hidden_credit = layer.hidden_units.backward_(product(visible_credit, layer.weights), means)
+        hidden_credit = layer.hidden_units.backward_(layer.wiring.up(visible_credit, layer.weights), means)
         return hidden, visible_credit, hidden_credit

@@ -8,8 +8,9 @@ from torch import Tensor
 from deepbelief.engine.loop import Budget, Run, stream
 from deepbelief.engine.rows import Index, Rows
 from deepbelief.kernels.state import Fixed, Stateful
-from deepbelief.models.layer import Layer, complete
+from deepbelief.models.layer import Layer, complete, rows_within
 from deepbelief.models.units import Units, VisibleUnits
+from deepbelief.models.wiring import DENSE, Wiring
 from deepbelief.trainers.base import Task, Trainer
 
 Observer = Callable[[list[Layer]], dict[str, float]]
@@ -18,12 +19,21 @@ Observer = Callable[[list[Layer]], dict[str, float]]
 @dataclass(frozen=True)
 class LayerPlan(Fixed):
     trainer: Trainer
-    n_hidden: int
+    n_hidden: int  # or filters
     visible_units: VisibleUnits
     hidden_units: Units
     epochs: int | None
     batch_size: int
     visible_noise: float  # of Gaussian visible units, as a share of their inputs' spread
+    wiring: Wiring = DENSE
+
+    @property
+    def n_features(self) -> int:
+        return self.wiring.n_features(self.n_hidden)
+
+    def probe(self, rows: Rows) -> Tensor:
+        n_cells = self.n_hidden * self.wiring.n_positions
+        return rows.probe() if self.wiring.is_dense else rows.probe(min(rows_within(n_cells, 2**21), 1000))
 
 
 class LayerFit(Stateful):
@@ -35,13 +45,16 @@ class LayerFit(Stateful):
         self, plan: LayerPlan, rows: Rows, run: Run, start: Layer | None = None, streams: bool = False
     ) -> None:
         self.plan, self.run = plan, run
-        probe = rows.probe()
+        probe = plan.probe(rows)
         self.is_scaled = plan.visible_units.have_density
-        self.shift = probe.mean(0)
+        self.shift = probe.mean(0) * plan.wiring.is_dense
         spread = float(probe.var(0, correction=0).mean().sqrt()) or 1.0
         self.scale = start.visible_std if start else float(f"{max(plan.visible_noise * spread, 1e-4):.6g}")
         probe = self._standardise(probe)
-        if start is None:
+        if start is None and not plan.wiring.is_dense:
+            units = plan.visible_units, plan.hidden_units
+            layer = plan.trainer.new_filters(probe, plan.n_hidden, plan.wiring, units, run.noise())
+        elif start is None:
             layer = plan.trainer.new_layer(probe, plan.n_hidden, plan.visible_units, plan.hidden_units, run.noise())
         else:
             layer = start.to(run.device, copy=True)
@@ -103,7 +116,7 @@ def pretrain(
         fits.append(fit := LayerFit(plan, rows, run, starts[index] if starts else None))
         rows = rows if gaps is None else fit.completed(rows, gaps)
         fit.train(rows, first_number + index, lambda: observer([fit.layer for fit in fits]), may_cache=gaps is None)
-        rows, gaps = rows.map(fit.layer.up, plan.n_hidden), None
+        rows, gaps = rows.map(fit.layer.features, plan.n_features), None
     return [fit.layer for fit in fits]
 
 
@@ -123,5 +136,5 @@ class StreamingStack(Stateful):
                 start = self.starts[index] if self.starts else None
                 self.fits.append(LayerFit(plan, rows, self.run, start, streams=True))
             figures.append(self.fits[index].stream(rows))
-            rows = rows.map(self.fits[index].layer.up, plan.n_hidden)
+            rows = rows.map(self.fits[index].layer.features, plan.n_features)
         return figures
