@@ -54,6 +54,13 @@ def realmlp(X, is_regression, seed):
     return make_pipeline(prepare, kind(device="cpu", random_state=seed))
 
 
+def loss_of(model, X, y, is_regression):
+    """The addition keeps a table that is nearly solved from ruling the mean."""
+    if is_regression:
+        return root_mean_squared_error(y, model.predict(X))
+    return log_loss(y, model.predict_proba(X), labels=model.classes_) + 0.02
+
+
 def contest(contenders, names=TABLES):
     """Each is a maker of models, or one with a patch to fit under. The figures are relative to the first's."""
     records = []
@@ -64,10 +71,7 @@ def contest(contenders, names=TABLES):
                 make, change = entry if isinstance(entry, tuple) else (entry, nullcontext())
                 with change:
                     model, seconds = timed(partial(make(X, name in REGRESSIONS, seed).fit, X, y))
-                if name in REGRESSIONS:
-                    loss = root_mean_squared_error(y_test, model.predict(X_test))
-                else:  # the addition keeps a table that is nearly solved from ruling the mean
-                    loss = log_loss(y_test, model.predict_proba(X_test), labels=np.unique(y)) + 0.02
+                loss = loss_of(model, X_test, y_test, name in REGRESSIONS)
                 records.append({"table": name, "method": method, "loss": loss, "seconds": seconds})
     means = pd.DataFrame(records).pivot_table(index="table", columns="method", sort=False)
     first = next(iter(contenders))
@@ -138,6 +142,25 @@ def intervals():
         row(name, 100 * np.mean(covers), np.mean(widths))
 
 
+def few_labels():
+    """With 200 labels: our loss with the other rows unlabelled, relative to our own without them, and to CatBoost's."""
+    ratios = []
+    for name in (name for name in TABLES if len(table(name, 0)[0]) >= 1500):
+        losses, is_regression = [], name in REGRESSIONS
+        for seed in SEEDS:
+            X, X_test, y, y_test = table(name, seed)
+            is_seen = is_regression | np.isin(y_test, y[:200])
+            models = [
+                ours(X, is_regression, seed).fit(X[:200], y[:200], X_unlabeled=X[200:]),
+                ours(X, is_regression, seed, pretrain_epochs=0).fit(X[:200], y[:200]),
+                catboost(X[:200], is_regression, seed).fit(X[:200], y[:200]),
+            ]
+            losses.append([loss_of(model, X_test[is_seen], y_test[is_seen], is_regression) for model in models])
+        ratios.append([geometric_mean([own[0] / own[place] for own in losses]) for place in (1, 2)])
+        row(name, *ratios[-1])
+    row("geometric mean", *map(geometric_mean, zip(*ratios, strict=True)))
+
+
 def one_row():
     """Microseconds to predict one DataFrame row, beside scikit-learn's pipeline of encoder, scaler and MLP."""
     for name in "vehicle", "credit":
@@ -150,4 +173,4 @@ def one_row():
 
 
 if __name__ == "__main__":
-    main(presets, neural_peer, ablations, evolution, intervals, one_row)
+    main(presets, neural_peer, ablations, evolution, intervals, few_labels, one_row)

@@ -87,14 +87,17 @@ def idx_bytes(array):
     return struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.astype(np.uint8).tobytes()
 
 
-@pytest.fixture(scope="session")
-def idx_folder(tmp_path_factory, digits):
-    folder = tmp_path_factory.mktemp("idx")
+def write_idx_folder(folder, digits, n_training):
     images, labels = (digits[0] * 255).reshape(-1, 8, 8), digits[1]
-    for prefix, rows in ("train", slice(900)), ("t10k", slice(900, 1200)):
+    for prefix, rows in ("train", slice(n_training)), ("t10k", slice(900, 1200)):
         (folder / f"{prefix}-images-idx3-ubyte.gz").write_bytes(gzip.compress(idx_bytes(images[rows])))
         (folder / f"{prefix}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(idx_bytes(labels[rows])))
     return folder
+
+
+@pytest.fixture(scope="session")
+def idx_folder(tmp_path_factory, digits):
+    return write_idx_folder(tmp_path_factory.mktemp("idx"), digits, 900)
 
 
 @pytest.fixture

@@ -48,11 +48,13 @@ def waves(*shape):
     return np.sin(np.arange(150 * np.prod(shape)) ** 1.1).reshape(150, *shape)
 
 
+def rows_for(model):
+    return table_and_targets()[0] if model.n_features_in_ == 3 else waves(model.n_features_in_)
+
+
 def outputs(model, table=None):
     method = next(name for name in ("predict_proba", "predict", "transform") if hasattr(model, name))
-    if model.input_shape_:
-        return getattr(model, method)(waves(*model.input_shape_)[:12])
-    return getattr(model, method)((table_and_targets()[0] if table is None else table)[:12])
+    return getattr(model, method)((rows_for(model) if table is None else table)[:12])
 
 
 X, LABELS, VALUES = table_and_targets()

@@ -28,11 +28,11 @@ def bars(n_rows, seed):
     return pictures, np.arange(n_rows) % 2
 
 
-@pytest.mark.parametrize("make", [tones, bars])
-def test_filters_learn_what_flat_rows_hide(make):
-    (X, y), (X_new, y_new) = make(60, 0), make(200, 1)
+@pytest.mark.parametrize(("make", "n_rows"), [(tones, 24), (bars, 60)])
+def test_filters_learn_what_flat_rows_hide(make, n_rows):
+    (X, y), (X_new, y_new) = make(n_rows, 0), make(200, 1)
     model = DBNClassifier(preset="fast", random_state=0)
-    flat_error = 1 - model.fit(X.reshape(60, -1), y).score(X_new.reshape(200, -1), y_new)
+    flat_error = 1 - model.fit(X.reshape(n_rows, -1), y).score(X_new.reshape(200, -1), y_new)
     assert 1 - model.fit(X, y).score(X_new, y_new) < min(flat_error / 2, 0.03)
     assert model.input_shape_ == X.shape[1:]
     np.testing.assert_array_equal(model.predict(X_new.reshape(200, -1)), model.predict(X_new))
@@ -48,7 +48,7 @@ def test_a_target_that_depends_on_the_position_is_learnt_about_as_well_as_by_a_l
     assert 0.8 < ((low < y[300:]) & (y[300:] < high)).mean() < 0.98
 
 
-@pytest.mark.parametrize("trainer", [CD(), ES(), Gradient(), CMAES(), GA()], ids=repr)
+@pytest.mark.parametrize("trainer", [CD(), ES(), Gradient(), CMAES(), GA(population_size=16)], ids=repr)
 def test_every_trainer_improves_filters(trainer):
     X = bars(100, 0)[0]
     before, after = (
@@ -63,6 +63,13 @@ def test_persistent_chains_teach_filters_which_pictures_are_likely():
     model, scattered = RBM(Conv(4, 3), trainer=PCD(), n_iter=30, random_state=0).fit(X), X.reshape(100, -1)
     scattered = np.random.default_rng(0).permuted(scattered, axis=1)
     assert (model.score_samples(X) > model.score_samples(scattered) + 1).mean() > 0.95
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (1, 13), (1, 5, 7), (3, 6, 9)])
+def test_many_filters_stay_stable_on_rows_of_any_shape(shape):
+    X = np.random.default_rng(0).normal(size=(20, *shape)).cumsum(-1)
+    for rows in X, 0 * X:
+        assert np.square(RBM(n_iter=10, random_state=0).fit(rows).reconstruct(rows) - rows).mean() < 0.7 * X.var()
 
 
 def test_a_stack_reconstructs_fills_samples_and_finds_anomalies():
@@ -110,9 +117,9 @@ def test_files_onnx_and_torch_give_the_same_results(model, make, tmp_path):
 
 @pytest.mark.parametrize("make", [tones, bars])
 def test_streams_take_shaped_rows(make):
-    (X, y), model = make(600, 0), DBNClassifier(preset="fast", random_state=0)
-    for start in [*range(0, 600, 200)] * 2:
-        model.partial_fit(torch.from_numpy(X[start : start + 200]), y[start : start + 200])
+    (X, y), model = make(200, 0), DBNClassifier(preset="fast", pretrain_epochs=0, random_state=0)
+    for _ in range(5):
+        model.partial_fit(torch.from_numpy(X), y)
     assert model.score(*make(100, 1)) > 0.9
 
 

@@ -155,7 +155,9 @@ def test_unlabelled_rows_help(digits):
     X, y = digits
     order = np.random.default_rng(0).permutation(len(y))
     few, rest = order[:60], order[60:]
-    alone, helped = (DBNClassifier(random_state=0).fit(X[few], y[few], X_unlabeled=extra) for extra in (None, X[rest]))
+    alone, helped = (
+        DBNClassifier(preset="fast", random_state=0).fit(X[few], y[few], X_unlabeled=extra) for extra in (None, X[rest])
+    )
     assert helped.score(X[rest], y[rest]) > alone.score(X[rest], y[rest]) + 0.02
 
 
@@ -168,7 +170,7 @@ def test_unlabelled_rows_help(digits):
         (np.zeros((0, 3)), "0 sample"),
         (pd.DataFrame({"a": []}), "empty"),
         ([1.0, 2.0], "2D"),
-        (np.zeros((2, 2, 2)), "dim 3"),
+        (np.zeros((2,) * 5), "rows x channels x length"),
     ],
 )
 def test_bad_input_is_named(kind, X, cause):

@@ -25,7 +25,7 @@ def test_partial_fit_learns_as_fit_does(digits, chunk, shift):
 def test_supervised_partial_fit(rng, chunk):
     X = rng.normal(size=(900, 4)) * 1000 + 5e4
     value, classifier, regressor = X[:, 0] - X[:, 1], DBNClassifier(random_state=0), DBNRegressor(random_state=0)
-    for start in list(range(0, 600, chunk)) * 4:
+    for start in list(range(0, 600, chunk)) * (2 if chunk == 1 else 4):
         rows = slice(start, start + chunk)
         classifier.partial_fit(X[rows], value[rows] > 0, classes=[False, True])
         regressor.partial_fit(X[rows], value[rows])

@@ -8,6 +8,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import write_idx_folder
 from distributed import Client, LocalCluster
 from matplotlib.figure import Figure
 from scipy import stats
@@ -109,7 +110,8 @@ def test_reproduce(cli, idx_folder, tmp_path, paper, n_methods):
     assert (tmp_path / "filters.png").exists()
 
 
-def test_the_pseudo_boost_tables_are_those_of_the_models(cli, idx_folder, tmp_path):
+def test_the_pseudo_boost_tables_are_those_of_the_models(cli, digits, tmp_path, tmp_path_factory):
+    idx_folder = write_idx_folder(tmp_path_factory.mktemp("few"), digits, 200)
     data = load_dataset(idx_folder)
     with patch.object(studies, "_show", wraps=studies._show) as show:
         shown = cli("reproduce", "pseudo-boost", "--data", idx_folder, "--max-epochs", 1, "--jobs", 1, "-o", tmp_path)

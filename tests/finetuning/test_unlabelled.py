@@ -52,15 +52,22 @@ def test_shares_are_equal_unless_the_labels_show_otherwise():
     torch.testing.assert_close(class_shares(torch.tensor([90.0, 10])), torch.tensor([0.9, 0.1]), atol=0.02, rtol=0)
 
 
-def test_the_neighbours_guess_helps_a_few_labels(digits, monkeypatch):
-    (X, y), model = digits, DBNClassifier(cv=None, preset="fast", random_state=0)
+def test_the_neighbours_guess_carries_labels_along_a_cluster(monkeypatch):
+    """Three coils lie side by side, and only one end of each has labels."""
+    rng, classes = np.random.default_rng(0), np.arange(900) % 3
+    places = np.concatenate([rng.uniform(0, 0.2, 24), rng.uniform(0, 1, 876)])
+    angles = 2 * np.pi * (places * 0.4 + classes / 3)
+    points = np.column_stack([np.sin(angles), np.cos(angles), 2 * places]) + rng.normal(0, 0.1, (900, 3))
+    X = np.sin(points @ rng.normal(size=(3, 60)) + rng.uniform(0, 7, 60)).clip(0)
 
     def error():
-        return 1 - model.fit(X[:20], y[:20], X_unlabeled=X[1::2]).score(X[20::2], y[20::2])
+        model = DBNClassifier(cv=None, preset="fast", visible_units="bernoulli", random_state=0)
+        model.fit(X[:24], classes[:24], X_unlabeled=X[24:])
+        return 1 - model.score(X, classes)
 
     guided = error()
     monkeypatch.setattr(recipe, "_TEACHING_PIXELS", replace(recipe._TEACHING_PIXELS, trust=0.0, otherwise=None))
-    assert guided < 0.85 * error()
+    assert guided < 0.5 * error()
 
 
 @pytest.mark.parametrize("is_stranger", [True, False], ids=["other classes", "other shares"])

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
-from stored_models import LABELS, MODELS, VALUES, every_kind_of_column, outputs, table_and_targets
+from stored_models import LABELS, MODELS, VALUES, every_kind_of_column, outputs, rows_for, table_and_targets
 
 from deepbelief import RBM, BoostedDBNClassifier, DBNClassifier, load, save
 from deepbelief.storage.model_file import FORMAT_VERSION, _checksum
@@ -117,21 +117,22 @@ def test_a_full_disk_leaves_the_old_model(model_file, monkeypatch):
 
 def test_onnx_matches(fitted, tmp_path):
     export_onnx(fitted, tmp_path / "m.onnx")
-    session, table = onnxruntime.InferenceSession(tmp_path / "m.onnx"), table_and_targets()[0][:12]
-    (names,) = json.loads(session.get_modelmeta().custom_metadata_map["categories"]).values()
-    cells = table.assign(kind=pd.Categorical(table["kind"], names).codes).to_numpy(float)
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    cells = table = rows_for(fitted)[:12]
+    for names in json.loads(session.get_modelmeta().custom_metadata_map["categories"]).values():
+        cells = table.assign(kind=pd.Categorical(table["kind"], names).codes).to_numpy(float)
     np.testing.assert_array_equal(fitted.parsed_inputs(table), cells)
     np.testing.assert_allclose(session.run(None, {"X": cells})[0].squeeze(), outputs(fitted), rtol=1e-4, atol=1e-5)
 
 
 def test_to_torch_matches(fitted):
     module = fitted.to_torch()
-    result = module(fitted.scaled_inputs(table_and_targets()[0][:12]))
+    result = module(fitted.scaled_inputs(rows_for(fitted)[:12]))
     result.square().sum().backward()
     assert all(parameter.grad is not None for parameter in module.parameters())
     result = result.detach()
     if hasattr(fitted, "predict_proba"):
-        result = result.sigmoid() if fitted.predict(table_and_targets()[0]).ndim == 2 else result.softmax(1)
+        result = result.sigmoid() if fitted.predict(rows_for(fitted)).ndim == 2 else result.softmax(1)
     elif hasattr(fitted, "predict"):
         result = fitted.target_scale_.decode(result.numpy()).squeeze()
     np.testing.assert_allclose(result, outputs(fitted), rtol=1e-4, atol=1e-5)
@@ -207,7 +208,9 @@ def places_in(data, path=()):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_description_with_any_entry_changed_is_refused_or_works(name, tmp_path):
     data, tensors = contents(STORED / f"v{FORMAT_VERSION}" / f"{name}.safetensors")
-    for (*parents, key), value in itertools.product(places_in(data), [None, -1, "0000", []]):
+    is_repeat = name not in ("rbm", "classifier", "filters")  # the others' encodings are of the same kinds
+    places = [place for place in places_in(data) if not (is_repeat and "encoding" in place[:-1])]
+    for (*parents, key), value in itertools.product(places, [None, -1, "0000", []]):
         changed = copy.deepcopy(data)
         reduce(getitem, parents, changed)[key] = value
         write(tmp_path / "m", changed, tensors)
@@ -215,8 +218,8 @@ def test_a_description_with_any_entry_changed_is_refused_or_works(name, tmp_path
             model = load(tmp_path / "m")
         except ValueError:
             continue
-        table = table_and_targets()[0].set_axis(getattr(model, "feature_names_in_", range(3)), axis=1)
-        assert np.isfinite(outputs(model, table)).all()
+        rows = table_and_targets()[0].set_axis(getattr(model, "feature_names_in_", range(3)), axis=1)
+        assert np.isfinite(outputs(model, rows if model.n_features_in_ == 3 else None)).all()
 
 
 def test_the_file_names_no_class_and_the_manual_names_every_key(fitted, tmp_path):

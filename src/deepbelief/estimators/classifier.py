@@ -10,7 +10,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.validation import check_consistent_length
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from torch import Tensor
 
 from deepbelief.columns.labels import class_numbers, find_classes, label_sets, read_labels
@@ -119,6 +119,7 @@ class Classifier(ClassifierMixin, Supervised):
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class of each row, or for a multilabel model 1 for each label that is likelier than not."""
+        check_is_fitted(self, "predictor_")
         if self._is_multilabel:
             return self._decide(self.predict_proba(X))
         numbers = self._predict(X, lambda predictor, features: predictor.result(features).argmax(1))

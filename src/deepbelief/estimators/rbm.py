@@ -60,8 +60,8 @@ class RBM(Greedy):
     learning_rate : float or "auto"
         A number replaces the trainer's own, if it has one.
     n_iter : int, "auto" or None
-        Passes over the data. "auto" is 10, or with mixed units enough for 300 to 2,000 steps. None leaves the length
-        to the trainer's `max_evaluations` or `max_seconds`.
+        Passes over the data. "auto" is 10, or with mixed units enough for 300 to 2,000 steps, and with
+        filters for at least 300. None leaves the length to the trainer's `max_evaluations` or `max_seconds`.
 
     Also takes `batch_size`, `warm_start`, `unroll_steps` and the parameters of `Estimator`; see docs/reference.md.
 
@@ -101,6 +101,8 @@ class RBM(Greedy):
         batch_size, epochs = self._batch_size(n_rows), 10
         if self.encoding_.visible_units.are_grouped:
             epochs = min(epochs_for(min(max(n_rows / 2, 300), 2000), n_rows, batch_size), 150)
+        elif self.input_shape_:
+            epochs = min(max(epochs_for(300, n_rows, batch_size), epochs), 150)
         size = self.n_components
         if self.input_shape_ and not isinstance(size, Conv):
             size = pooling_stack(self.input_shape_, [size])[0]

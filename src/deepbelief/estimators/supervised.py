@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import _check_sample_weight, check_consistent_length
 
-from deepbelief.engine.loop import Run, epochs_for
+from deepbelief.engine.loop import Run
 from deepbelief.engine.rows import Matrix, Rows, dense_block, fixed_sample
 from deepbelief.estimators import splitting
 from deepbelief.estimators.base import Estimator, Monitor, layer_sizes
@@ -280,16 +280,16 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
         return len(self.input_shape_ or ()) == 2 and not any(isinstance(size, Conv) for size in sizes)
 
     def _behind_front(self, examples: Examples, n_training: int, run: Run) -> Examples:
-        """Pre-train a bank of filters, make it the predictor's front, and return what it makes of the examples."""
+        """Make a bank of filters the predictor's front, and return what it makes of the examples."""
         assert self.input_shape_ is not None
         rows, preset = examples.all_inputs, PRESETS[self.preset]
         affordable = int(preset.multiplies / 200 / (len(rows) * self.input_shape_[1] * N_THRESHOLDS))
         bank = dilated_bank(self.input_shape_, min(max(affordable, 32), preset.bank_filters))
         if isinstance(self.trainer, list | tuple):
             raise ValueError("The automatic filters for signals take one trainer for all layers, not a list.")
-        sample = rows if self.pretrain_epochs != "auto" else rows.subset(fixed_sample(len(rows), 200))
-        plans = self._layer_plans([bank], self.pretrain_epochs, epochs_for(200, len(sample), 1), PRETRAIN_BATCH, RELU)
-        (layer,) = pretrain(plans, sample, run, first_number=0)
+        # Pre-trained filters did no better than random ones on held-out signals, so they are for those who ask.
+        plans = self._layer_plans([bank], self.pretrain_epochs, int(not is_auto(self.trainer)), PRETRAIN_BATCH, RELU)
+        (layer,) = pretrain(plans, rows, run, first_number=0)
         front = learn_front(stepped(layer, rows, run.noise()), examples, n_training)
         self.predictor_: Predictor = replace(self.predictor_, front=front.to("cpu"))
         return examples.through(front, front.width)

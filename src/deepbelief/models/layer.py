@@ -131,11 +131,15 @@ class Layer(Stateful):
         hidden_bias = self.hidden_bias + values @ self.weights[kept:]
         return self.with_parameters(self.weights[:kept], self.visible_bias[:kept], hidden_bias)
 
+    def centres(self, visible: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean state of the units behind each visible bias, and each hidden one."""
+        return self.wiring.by_channel(visible).mean(0), self.wiring.by_column(self.up(visible)).mean(0)
+
     def shift_biases_(self, visible_centre: Tensor, hidden_centre: Tensor, sign: int) -> None:
         """With sign 1, make the biases those of the same model on centred states; with -1, undo that."""
-        if self.wiring.is_dense:  # with padding, no change of the biases makes up for a centre
-            self.visible_bias.addmv_(self.weights, hidden_centre, alpha=sign)
-            self.hidden_bias.addmv_(self.weights.T, visible_centre, alpha=sign)
+        couplings = self.wiring.couplings(self.weights)
+        self.visible_bias.addmv_(couplings, hidden_centre, alpha=sign)
+        self.hidden_bias.addmv_(couplings.T, visible_centre, alpha=sign)
 
     def rescaled(self, shift: Tensor, scale: float) -> "Layer":
         """The same Gaussian model, for the visible values `shift + scale * v`. Padded filters take no shift."""

@@ -6,7 +6,7 @@ Either way a row is flat, and the weights are a matrix with a column for each bi
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
 import torch
@@ -71,6 +71,10 @@ class Wiring(Fixed):
     def for_inputs(self, bias: Tensor) -> Tensor:
         """Each input's own bias."""
         return bias
+
+    def couplings(self, weights: Tensor) -> Tensor:
+        """Visible biases x hidden biases: how much a unit's input moves, on average, if all of the other kind do."""
+        return weights
 
     def features(self, rows: Tensor, weights: Tensor, bias: Tensor, activation: Activation) -> Tensor:
         return activation(product(rows, weights, bias))
@@ -178,7 +182,7 @@ class Convolution(Wiring):
             )
         )
         total = sum(others, total)
-        return total.flatten(1) if self.channels_first else _flat(total)
+        return (total.flatten(1) if self.channels_first else _flat(total)).contiguous()
 
     def gradient(self, rows: Tensor, hidden: Tensor) -> Tensor:
         if hidden.ndim == 3:
@@ -200,6 +204,9 @@ class Convolution(Wiring):
     def for_inputs(self, bias: Tensor) -> Tensor:
         n_places = math.prod(self.shape[1:])
         return bias.repeat_interleave(n_places) if self.channels_first else bias.repeat(n_places)
+
+    def couplings(self, weights: Tensor) -> Tensor:
+        return (weights * _coverage(self, weights.shape[1], weights.device)).unflatten(0, (-1, self.shape[0])).sum(0)
 
     def _pool_(self, maps: Tensor, activation: Activation) -> Tensor:
         """Every activation rises with its input, so the largest input can be picked first."""
@@ -246,6 +253,16 @@ class Convolution(Wiring):
 
     def module(self, weights: Tensor, bias: Tensor, units: Units, is_upper: bool) -> list[nn.Module]:
         return [Filters(self, weights, bias, units, is_upper)]
+
+
+@lru_cache(32)
+def _coverage(wiring: Convolution, n_filters: int, device: torch.device) -> Tensor:
+    """For each weight, the share of positions at which it meets an input and not the padding."""
+    sizes = math.prod(wiring.shape), wiring.n_positions * n_filters
+    return (
+        wiring.gradient(*(torch.ones(1, size, dtype=torch.float32, device=device) for size in sizes))
+        / wiring.n_positions
+    )
 
 
 def _pictures(rows: Tensor, sides: tuple[int, ...], n_channels: int) -> Tensor:

@@ -45,7 +45,10 @@ _SIZES = Many(Scalar(int, least=1), tuple)
 
 
 def _check_convolution(wiring: Convolution) -> None:
-    require((len(wiring.shape), len(wiring.size), len(wiring.pool or "hw")) == (3, 2, 2), "has a wrong number of sides")
+    require(
+        (len(wiring.shape), len(wiring.size), 2 if wiring.pool is None else len(wiring.pool)) == (3, 2, 2),
+        "has a wrong number of sides",
+    )
     require(wiring.dilations and (len(wiring.dilations) == 1 or math.prod(wiring.size) % 2), "has bad dilations")
     require(
         all(

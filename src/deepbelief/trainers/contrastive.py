@@ -43,7 +43,7 @@ class CD(Trainer):
         An L2 penalty on the weights, not on the biases.
     centered : bool or "auto"
         Use the centred gradient (Montavon and Mueller 2012), which does not depend on how 0 and 1 are named.
-        "auto" does so for binary hidden units over Gaussian visible ones.
+        "auto" does so for filters, and for binary hidden units over Gaussian visible ones.
     sparsity_target : float or None
         The mean activity that hidden units are pulled to, with the strength `sparsity_cost`.
 
@@ -117,9 +117,8 @@ def _automatic_rate(layer: Layer, uses_adam: bool, batch_size: int, is_persisten
     if uses_adam:
         scale = 2.0 if layer.binarises_reals else layer.visible_units.caution * layer.hidden_units.caution
         scale *= 2 if is_persistent and layer.visible_units.are_grouped else 1
-        n_units = layer.fan
         # Persistent chains have to keep up with the weights, and mix more slowly in a large layer.
-        return small_batch * scale * min(2 / n_units if is_persistent else 0.2 / n_units**0.5, 0.03)
+        return small_batch * scale * min(2 / layer.fan if is_persistent else 0.2 / layer.fan**0.5, 0.03)
     return small_batch * (0.1 if layer.is_binary else 0.001)
 
 
@@ -142,14 +141,11 @@ class ContrastiveLearner(LayerLearner):
             else [Momentum([layer.weights], self.decay), Momentum(layer.parameters[1:])]
         )
         self.evaluations_per_step = settings.k
-        self.is_centred = layer.binarises_reals if settings.centered == "auto" else bool(settings.centered)
-        self.is_centred &= layer.wiring.is_dense
-        self.visible_centre = task.probe.mean(0)
-        self.hidden_centre = layer.wiring.by_column(layer.up(task.probe)).mean(0)
+        needs_centring = layer.binarises_reals or not layer.wiring.is_dense
+        self.is_centred = needs_centring if settings.centered == "auto" else bool(settings.centered)
+        self.visible_centre, self.hidden_centre = layer.centres(task.probe)
         # Rounding is far below the noise of one sampled step. Longer chains serve likelihoods, and stay exact.
-        may_round = settings.k == 1 and not (
-            isinstance(settings, PCD) or self.is_centred or layer.visible_units.are_grouped
-        )
+        may_round = settings.k == 1 and not (isinstance(settings, PCD) or layer.visible_units.are_grouped)
         multiplies = self.n_weights * task.batch_size
         self.dtype = working_dtype(task.run.device, multiplies) if may_round else layer.weights.dtype
         self.row_weights = self._row_weights(0, 0)
@@ -185,8 +181,8 @@ class ContrastiveLearner(LayerLearner):
                 self.hidden_centre - settings.sparsity_target, alpha=settings.sparsity_cost
             )
         if self.is_centred:
-            visible.sub_(self.visible_centre)
-            hidden.sub_(self.hidden_centre)
+            visible.sub_(wiring.for_inputs(self.visible_centre))
+            wiring.by_column(hidden).sub_(self.hidden_centre)
         hidden.mul_(self.row_weights.unsqueeze(1))
         gradients = [
             wiring.gradient(visible, hidden),

@@ -30,7 +30,7 @@ class CreditLearner(LayerLearner):
     """A unit's credit is how the row's loss changes with the unit's total input.
 
     That input is linear in the unit's weights, so each weight moves by credit times the value that it multiplies.
-    In a dense layer those values are centred, which makes the weights' effects far less alike.
+    Those values are centred, which makes the weights' effects far less alike.
     """
 
     def __init__(self, settings: CreditTrainer, task: Task) -> None:
@@ -41,7 +41,7 @@ class CreditLearner(LayerLearner):
         automatic = scale * (0.3 if task.is_warm else 1.0) * min(0.5 / layer.fan**0.5, 0.1)
         self.rate = automatic if isinstance(settings.learning_rate, str) else settings.learning_rate
         self.optimizer = AdamW(layer.parameters)
-        self.visible_centre, self.hidden_centre = task.probe.mean(0), layer.up(task.probe).mean(0)
+        self.visible_centre, self.hidden_centre = layer.centres(task.probe)
 
     @abstractmethod
     def credits(self, visible: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -51,10 +51,9 @@ class CreditLearner(LayerLearner):
         inputs = self.fitness.corrupt(visible, self.noise)
         hidden, visible_credit, hidden_credit = self.credits(visible, inputs)
         wiring = self.layer.wiring
-        if wiring.is_dense:
-            self.hidden_centre.lerp_(self.ranks.average_([hidden.mean(0)])[0], 0.1)
-            inputs, hidden = inputs - self.visible_centre, hidden - self.hidden_centre
-        visible_side, hidden_side = torch.cat([visible_credit, inputs]), torch.cat([hidden, hidden_credit])
+        self.hidden_centre.lerp_(self.ranks.average_([wiring.by_column(hidden).mean(0)])[0], 0.1)
+        visible_side = torch.cat([visible_credit, inputs - wiring.for_inputs(self.visible_centre)])
+        hidden_side = torch.cat([(wiring.by_column(hidden) - self.hidden_centre).view_as(hidden), hidden_credit])
         return [
             wiring.gradient(visible_side, hidden_side.div_(len(visible))),
             wiring.channel_sums(visible_credit.mean(0)),
