@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import pytest
+import reference
 
 import deepbelief
 from deepbelief.storage.schema import ESTIMATORS
@@ -14,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.S | re.M)  # long or online commands are in `console` blocks
 LEVELS = [
-    "files kernels",
+    "files docstrings kernels",
     "models optimizers",
     "engine",
     "trainers finetuning",
@@ -54,9 +55,13 @@ def test_links(page):
 
 
 @pytest.mark.parametrize("kind", [*ESTIMATORS, *TRAINERS.values()])
-def test_the_reference_names_every_parameter(kind):
-    reference = (ROOT / "docs" / "reference.md").read_text()
-    assert [name for name in kind().get_params() if f"`{name}`" not in reference] == []
+def test_each_docstring_describes_every_parameter(kind):
+    listed = re.findall(r"^(\w[\w, ]*?)(?: : .*)?\n    \S", kind.__doc__.split("\nAttributes\n")[0], re.MULTILINE)
+    assert sorted(", ".join(listed).split(", ")) == sorted(kind().get_params())
+
+
+def test_the_reference_follows_from_the_docstrings():
+    assert reference.PAGE.read_text() == reference.updated(), "run tests/reference.py"
 
 
 def test_imports_point_one_way():

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from deepbelief.models.conv import Conv
     from deepbelief.storage.model_file import load, save
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DBM",
     "DBN",

@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from sklearn.utils._param_validation import StrOptions
 
+from deepbelief.docstrings import documented
 from deepbelief.engine.loop import check_not_worse, epochs_for
 from deepbelief.engine.rows import Rows
 from deepbelief.estimators.base import Monitor, layer_sizes
@@ -22,6 +23,7 @@ from deepbelief.trainers.base import AUTO, COUNT_OR_ZERO, NON_NEGATIVE, POSITIVE
 from deepbelief.trainers.pretrain import pretrain
 
 
+@documented
 @dataclass(eq=False, repr=False)
 class DBNAutoencoder(Unsupervised):
     """A pre-trained stack with a linear code on top, unrolled into an encoder and a decoder, untied and fine-tuned.
@@ -38,8 +40,6 @@ class DBNAutoencoder(Unsupervised):
         Of fine-tuning. "cg" finds its own step sizes, and takes the decay as an L2 penalty on the summed loss.
     batch_size : int or "auto"
         "auto" is a hundredth of the rows: from 10 to 100 in pre-training, and from 64 to 500 in fine-tuning.
-
-    Also takes the parameters of `Estimator`; see docs/reference.md.
 
     Examples
     --------

@@ -47,16 +47,17 @@ class Estimator(BaseEstimator, ABC):
     ----------
     trainer : str, Trainer or list of them
         "cd", "pcd", "cmaes", "ga", "es" or "gradient". A list gives one for each layer. "auto" is "pcd" over mixed
-        units, and else "cd".
+        units and in a DBM, and else "cd".
     visible_units : {"auto", "bernoulli", "gaussian", "mixed"}
         "auto" is Bernoulli for intensities, such as pixels and flags. For other data it is mixed, with a softmax unit
         for each column, but Gaussian in a supervised model or above 300 numbers.
     hidden_units : {"auto", "bernoulli", "relu", "linear"}
+        "auto" is ReLU in a supervised model with AdamW, and else Bernoulli.
     column_kinds : dict or None
         "number", "category", "date", "text" or "identifier" for some columns, by name or position. The others'
         kinds are told from the training rows.
     random_state : int, RandomState or None
-        None draws a seed from NumPy's global generator, as scikit-learn does.
+        The same seed, machine and thread count give the same model. None follows `numpy.random.seed`.
     device : str
         "cpu", "cuda", "mps", or "auto" for the best one present.
     verbose : bool

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.utils._param_validation import StrOptions
 from torch import Tensor
 
+from deepbelief.docstrings import documented
 from deepbelief.engine.loop import Run
 from deepbelief.estimators.base import Monitor
 from deepbelief.estimators.classifier import Classifier
@@ -59,9 +60,12 @@ class Boosted(Supervised):
             yield self._predict(X, partial(result, end))
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class BoostedDBNClassifier(Classifier, Boosted):
     """A committee of DBNs that share their pre-training, with later members fine-tuned on reweighted rows.
+
+    `monitor` is called with the stage "member" after each stage.
 
     Parameters
     ----------
@@ -79,8 +83,6 @@ class BoostedDBNClassifier(Classifier, Boosted):
         Draw each later stage's rows by their weights, so that its steps go to the hard rows. False weights the loss.
     voting : {"soft", "hard"}
         Average the members' probabilities, or their decisions as in Eq. 7.
-
-    Also takes the parameters of `DBNClassifier`. `monitor` is called with the stage "member" after each stage.
 
     Attributes
     ----------
@@ -137,16 +139,17 @@ class BoostedDBNClassifier(Classifier, Boosted):
         return map(self._decide, self._staged(X))
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class BoostedDBNRegressor(Regressor, Boosted):
     """A committee of DBNs that share their pre-training, with later members fine-tuned on out-of-fold residuals.
+
+    `monitor` is called with the stage "member" after each stage.
 
     Parameters
     ----------
     n_estimators : int
         The stages.
-
-    Also takes the parameters of `DBNRegressor`. `monitor` is called with the stage "member" after each stage.
 
     Attributes
     ----------

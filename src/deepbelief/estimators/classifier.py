@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from torch import Tensor
 
 from deepbelief.columns.labels import class_numbers, find_classes, label_sets, read_labels
+from deepbelief.docstrings import documented
 from deepbelief.engine.rows import Index, Matrix, Rows
 from deepbelief.estimators.inputs import on_host
 from deepbelief.estimators.supervised import Supervised
@@ -26,7 +27,13 @@ from deepbelief.models.predictor import Classes, Labels, Predictor
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Classifier(ClassifierMixin, Supervised):
-    """Labels of any type, or several for each row as a matrix of 0 and 1."""
+    """Labels of any type, or several for each row as a matrix of 0 and 1.
+
+    Parameters
+    ----------
+    class_weight : dict, "balanced" or None
+        A factor for each class's rows. "balanced" gives every class the same total.
+    """
 
     class_weight: dict[Any, float] | str | None = None
 
@@ -129,19 +136,10 @@ class Classifier(ClassifierMixin, Supervised):
         return (probabilities > 0.5).astype(int) if self._is_multilabel else self.classes_[probabilities.argmax(1)]
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class DBNClassifier(Classifier, SupervisedStreaming):
     """A stack of RBMs, pre-trained layer by layer and then fine-tuned as a cross-validated committee.
-
-    Parameters
-    ----------
-    hidden_layer_sizes : sequence of int or "auto"
-    trainer : str, Trainer or list of them
-    preset : {"fast", "balanced", "best"}
-    cv : "auto", int, splitter or None
-    class_weight : dict, "balanced" or None
-
-    `Supervised` and `Estimator` describe these and the rest, as does docs/reference.md.
 
     Examples
     --------

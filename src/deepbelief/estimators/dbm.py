@@ -9,6 +9,7 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from deepbelief.docstrings import documented
 from deepbelief.engine.loop import epochs_for
 from deepbelief.estimators.base import Monitor, layer_sizes
 from deepbelief.estimators.likelihoods import Likelihoods
@@ -26,6 +27,7 @@ from deepbelief.trainers.joint import joined, train_jointly
 from deepbelief.trainers.pretrain import LayerPlan
 
 
+@documented
 @dataclass(eq=False, repr=False)
 class DBM(Likelihoods):
     """A deep Boltzmann machine (Salakhutdinov and Hinton 2009): each hidden layer also listens to the one above.
@@ -36,14 +38,13 @@ class DBM(Likelihoods):
     Parameters
     ----------
     hidden_layer_sizes : sequence of int
+        From the bottom up.
     pretrain_epochs, joint_epochs : int or "auto"
         Passes for each layer, and then for all together. "auto" makes about 3,000 steps, but at most 100 passes.
     learning_rate : float or "auto"
         Adam's peak rate in joint training.
     k : int
         Gibbs steps of the persistent chains for each update in joint training.
-
-    Also takes `batch_size` and the parameters of `Estimator`; see docs/reference.md.
 
     Examples
     --------

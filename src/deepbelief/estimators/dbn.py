@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from torch import Tensor
 
 from deepbelief.columns.labels import class_numbers, find_classes, read_labels
+from deepbelief.docstrings import documented
 from deepbelief.engine.loop import epochs_for
 from deepbelief.engine.rows import Rows
 from deepbelief.estimators.base import Estimator, Monitor, layer_sizes
@@ -24,6 +25,7 @@ from deepbelief.trainers.pretrain import LayerPlan, pretrain
 from deepbelief.trainers.updown import up_down
 
 
+@documented
 @dataclass(eq=False, repr=False)
 class DBN(Greedy):
     """A Deep Belief Network: RBMs trained greedily, each on the features of the one below.
@@ -31,7 +33,7 @@ class DBN(Greedy):
     Parameters
     ----------
     hidden_layer_sizes : sequence of int and Conv
-        Signals and pictures get convolutional layers beneath these, if none is given.
+        From the bottom up. Signals and pictures get convolutional layers beneath these, if none is given.
     pretrain_epochs : int or "auto"
         Passes for each layer. "auto" makes about 6,000 steps, or 2,000 with mixed units and 600 with filters,
         or leaves the length to a trainer's budget.
@@ -39,8 +41,6 @@ class DBN(Greedy):
         Passes of up-down fine-tuning, which unties the weights and raises the likelihood bound.
     use_labels : bool
         Show y to the top RBM, so that `sample` can be asked for a class.
-
-    Also takes `batch_size`, `warm_start`, `unroll_steps` and the parameters of `Estimator`; see docs/reference.md.
 
     Examples
     --------

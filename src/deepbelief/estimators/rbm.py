@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 
+from deepbelief.docstrings import documented
 from deepbelief.engine.loop import epochs_for
 from deepbelief.engine.rows import dense_block
 from deepbelief.estimators.base import Monitor
@@ -46,6 +47,7 @@ class _Parameter:
         return layer.with_parameters(weights, layer.visible_bias, layer.hidden_bias - scaling.shift @ weights)
 
 
+@documented
 @dataclass(eq=False, repr=False)
 class RBM(Greedy):
     """A restricted Boltzmann machine, trained by contrastive divergence or by evolution.
@@ -62,8 +64,6 @@ class RBM(Greedy):
     n_iter : int, "auto" or None
         Passes over the data. "auto" is 10, or with mixed units enough for 300 to 2,000 steps, and with
         filters for at least 300. None leaves the length to the trainer's `max_evaluations` or `max_seconds`.
-
-    Also takes `batch_size`, `warm_start`, `unroll_steps` and the parameters of `Estimator`; see docs/reference.md.
 
     Attributes
     ----------

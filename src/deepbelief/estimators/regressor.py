@@ -14,6 +14,7 @@ from torch import Tensor
 
 from deepbelief.columns.encoding import SQUASH
 from deepbelief.columns.targets import TargetScale, scale_targets
+from deepbelief.docstrings import documented
 from deepbelief.engine.rows import Matrix, Rows
 from deepbelief.estimators.supervised import Supervised
 from deepbelief.estimators.supervised_streaming import SupervisedStreaming
@@ -116,18 +117,10 @@ class Regressor(RegressorMixin, Supervised):
         return self._as_y(self._predict(X, bounds))
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class DBNRegressor(Regressor, SupervisedStreaming):
     """A cross-validated committee of DBNs with linear heads, for one or many targets at any scale.
-
-    Parameters
-    ----------
-    hidden_layer_sizes : sequence of int or "auto"
-    trainer : str, Trainer or list of them
-    preset : {"fast", "balanced", "best"}
-    cv : "auto", int, splitter or None
-
-    `Supervised` and `Estimator` describe these and the rest, as does docs/reference.md.
 
     Examples
     --------

@@ -52,7 +52,7 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
     Parameters
     ----------
     hidden_layer_sizes : sequence of int and Conv, or "auto"
-        Signals and pictures get convolutional layers beneath these, if none is given.
+        From the bottom up. Signals and pictures get convolutional layers beneath these, if none is given.
     preset : {"fast", "balanced", "best"}
         How much time to spend.
     cv : "auto", int, splitter or None
@@ -64,18 +64,16 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
         Passes that train the last layer alone, and then passes that train all layers.
     solver : {"adamw", "cg"}
         "cg" is the papers' conjugate gradient. It makes "auto" mean their choices: binary hidden units, batches
-        of 1000 and no regulariser.
+        of 1000 and no regulariser. Its `weight_decay` is an L2 penalty on the summed loss.
     batch_size, learning_rate, weight_decay : number or "auto"
         Of fine-tuning. Pre-training takes batches of 100, unless its trainer has a `batch_size`.
     dropout, input_dropout, input_noise : float or "auto"
         The shares of hidden units and of inputs that are dropped, and the spread of the noise on the scaled inputs.
     adversarial_radius : float or "auto"
         How far each scaled row is pushed, in training, the way that raises its loss fastest.
-    early_stopping : bool
+    early_stopping, validation_fraction, n_iter_no_change : bool, float and int
         For one network: hold out `validation_fraction` of the rows, stop after `n_iter_no_change` epochs without a
         lower loss on them, and keep the best weights.
-
-    Also takes the parameters of `Estimator`.
 
     Attributes
     ----------

@@ -20,6 +20,7 @@ class Conv(Fixed):
     Parameters
     ----------
     n_filters : int
+        The layer's channels.
     size : int
         The length of a filter, or the side of a square one. The input is padded with zeros, and keeps its size.
     pool : int or "mean"

@@ -7,6 +7,7 @@ import torch
 from sklearn.utils._param_validation import StrOptions
 from torch import Tensor
 
+from deepbelief.docstrings import documented
 from deepbelief.engine.loop import Clock
 from deepbelief.kernels.products import working_dtype
 from deepbelief.models.layer import Layer
@@ -25,6 +26,7 @@ from deepbelief.trainers.base import (
 )
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class CD(Trainer):
     """CD-k (Hinton 2002). `CD(init_std=0.1)` on batches of 100 has Hinton and Salakhutdinov's (2006) settings.
@@ -44,10 +46,8 @@ class CD(Trainer):
     centered : bool or "auto"
         Use the centred gradient (Montavon and Mueller 2012), which does not depend on how 0 and 1 are named.
         "auto" does so for filters, and for binary hidden units over Gaussian visible ones.
-    sparsity_target : float or None
+    sparsity_target, sparsity_cost : float or None, and float
         The mean activity that hidden units are pulled to, with the strength `sparsity_cost`.
-
-    Also takes the parameters of `Trainer`.
 
     Examples
     --------
@@ -83,9 +83,13 @@ class CD(Trainer):
         return ContrastiveLearner(self, task)
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class PCD(CD):
     """Persistent CD (Tieleman 2008): the chains run on from step to step. The trainer for likelihood and samples.
+
+    It defaults to the centred gradient and Adam. "auto" is a momentum of 0.9 and a weight decay of 1e-5; with mixed
+    units, whose chains more easily fall behind the weights, it is 0.3 and 5e-4.
 
     Parameters
     ----------
@@ -93,9 +97,6 @@ class PCD(CD):
         None is one chain for each row of a batch.
     n_temperatures : int
         Above 1, parallel tempering (Desjardins et al. 2010) with that many copies of each chain.
-
-    Also takes the parameters of `CD`, but defaults to the centred gradient and Adam. "auto" is a momentum of 0.9 and
-    a weight decay of 1e-5; with mixed units, whose chains more easily fall behind the weights, it is 0.3 and 5e-4.
     """
 
     solver: str = "adam"

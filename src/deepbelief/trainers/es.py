@@ -7,6 +7,7 @@ from sklearn.utils._param_validation import StrOptions
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from deepbelief.docstrings import documented
 from deepbelief.models.fitness import squared_error
 from deepbelief.trainers.base import COUNT, POSITIVE, LayerLearner, Task
 from deepbelief.trainers.credit import CreditLearner, CreditTrainer
@@ -15,6 +16,7 @@ _RANDOM_UNITS = 64  # how many hidden units a random direction can serve before 
 _GUIDED_GAIN = 2.0  # makes up for the part of the slope that one direction misses
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class ES(CreditTrainer):
     """Evolution at full size, from forward evaluations alone, in memory linear in the number of weights.
@@ -31,8 +33,6 @@ class ES(CreditTrainer):
     directions : {"auto", "random", "guided"}
         "guided" perturbs the hidden units towards the code of the row's own reconstruction, and lets the fitness
         decide the sign and size of the step. "auto" does so for squared error through a wide, soft code.
-
-    Also takes `learning_rate`, `fitness` and the parameters of `Trainer`.
     """
 
     sigma: float = 0.1

@@ -4,17 +4,19 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from deepbelief.docstrings import documented
 from deepbelief.models.fitness import squared_error
 from deepbelief.trainers.base import LayerLearner, Task
 from deepbelief.trainers.credit import CreditLearner, CreditTrainer
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class Gradient(CreditTrainer):
     """Backpropagation through the tied weights, with Adam.
 
     With `fitness="binary"` it is the straight-through estimator: hard codes forward, the soft slope backward.
-    Takes `learning_rate`, a built-in `fitness` and the parameters of `Trainer`.
+    It takes only the built-in objectives of squared error.
     """
 
     def check(self, n_visible: int, n_hidden: int) -> None:

@@ -12,6 +12,7 @@ import torch
 from sklearn.utils._param_validation import Interval, StrOptions
 from torch import Tensor
 
+from deepbelief.docstrings import documented
 from deepbelief.engine.loop import Clock
 from deepbelief.kernels.state import Stateful
 from deepbelief.models.fitness import Fitness
@@ -79,6 +80,7 @@ class RestartingTrainer(PopulationTrainer):
         return Restarts(self.make_run, start, sigma, self.population_size, seed, self.n_restarts)
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class CMAES(RestartingTrainer):
     """The covariance matrix adaptation evolution strategy. The paper's is `CMAES(sigma=0.5, init_std=0.5)`.
@@ -87,8 +89,6 @@ class CMAES(RestartingTrainer):
     ----------
     covariance : {"auto", "full", "diagonal", "limited"}
         CMA-ES, sep-CMA-ES or LM-MA-ES. "auto" is "full" up to 4,000 parameters and "diagonal" above.
-
-    Also takes `population_size`, `n_restarts`, `sigma`, `fitness` and the parameters of `Trainer`.
     """
 
     covariance: str = "auto"
@@ -108,6 +108,7 @@ class CMAES(RestartingTrainer):
         return strategies[self.covariance](start, sigma, population_size, seed)
 
 
+@documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class GA(RestartingTrainer):
     """A real-coded genetic algorithm: tournaments, blend crossover (BLX-0.36), Gaussian mutation and elitism.
@@ -120,8 +121,6 @@ class GA(RestartingTrainer):
         The share of genes that mutate, and the spread of the change.
     tournament_size, n_elite : int
         How many individuals compete to be a parent, and how many of the best pass on unchanged.
-
-    Also takes `population_size`, `n_restarts`, `sigma`, `fitness` and the parameters of `Trainer`.
     """
 
     crossover_rate: float = 0.9
@@ -143,6 +142,7 @@ class GA(RestartingTrainer):
         return Genetic(start, sigma, population_size, seed, **{name: getattr(self, name) for name in operators})
 
 
+@documented
 @dataclass(eq=False, repr=False)
 class Evolution(PopulationTrainer):
     """Any ask/tell optimiser as a trainer.
@@ -152,8 +152,6 @@ class Evolution(PopulationTrainer):
     optimizer : callable
         `optimizer(start, sigma, seed)`, given a float64 NumPy vector, returns a `deepbelief.optimizers.AskTell`, or
         an object with `ask` and `tell` in the style of pycma, cmaes or nevergrad.
-
-    Also takes `sigma`, `fitness` and the parameters of `Trainer`.
     """
 
     optimizer: Callable[[np.ndarray, float, int], Any]
