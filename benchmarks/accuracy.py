@@ -61,8 +61,11 @@ def convolution():
 
 def pretrained_filters():
     for n_labels in 500, None:
-        for epochs in "auto", 0:
-            make, label = partial(DBNClassifier, preset="fast", pretrain_epochs=epochs), f"{n_labels} labels, {epochs}"
+        for trainer in "auto", "cd":
+            make, label = (
+                partial(DBNClassifier, preset="fast", trainer=trainer),
+                f"{n_labels or 'all'} labels, {trainer}",
+            )
             measure(f"fast, convolutional, {label}", "mnist", make, n_labels, shape=PICTURE, uses_rest=False)
 
 

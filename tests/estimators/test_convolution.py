@@ -1,7 +1,10 @@
+import json
+
 import numpy as np
 import onnxruntime
 import pytest
 import torch
+from PIL import Image
 from sklearn.linear_model import RidgeCV
 
 from deepbelief import DBN, RBM, BoostedDBNClassifier, Conv, DBNClassifier, DBNRegressor, load, plots, save
@@ -143,3 +146,39 @@ def test_new_rows_of_another_shape_are_refused():
     model = RBM(2, n_iter=1).fit(tones(6, 0)[0])
     with pytest.raises(ValueError, match=r"\(1, 128\), but the model was fitted on \(2, 64\)"):
         model.transform(np.zeros((3, 1, 128)))
+
+
+def test_the_commands_take_a_folder_of_pictures(cli, tmp_path):
+    for number, (picture, is_level) in enumerate(zip(*bars(80, 0), strict=True)):
+        (folder := tmp_path / "bars" / ("upright", "level")[is_level]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture[0]).save(folder / f"{number}.png")
+    cli(
+        "train",
+        tmp_path / "bars",
+        "--preset",
+        "fast",
+        "--no-refit",
+        "-o",
+        tmp_path / "m",
+        "--report",
+        tmp_path / "r.html",
+    )
+    assert load(tmp_path / "m").input_shape_ == (1, 12, 12)
+    assert json.loads(cli("evaluate", tmp_path / "m", tmp_path / "bars", "--json").stdout)["error"] < 0.05
+    assert "relu filters" in cli("inspect", tmp_path / "m", "-o", tmp_path / "m.png").stdout
+
+
+@pytest.mark.parametrize("make", [tones, bars])
+def test_a_stopped_fit_resumes_to_the_same_model(make, tmp_path):
+    (X, y), extra, calls = make(30, 0), make(30, 1)[0], iter(range(99))
+
+    def stop(stage, model):
+        if stage == "finetune" and next(calls) == 1:
+            raise KeyboardInterrupt
+        return {}
+
+    model = DBNClassifier(checkpoint=tmp_path, **SHORT)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, y, X_unlabeled=extra, monitor=stop)
+    whole = DBNClassifier(**SHORT).fit(X, y, X_unlabeled=extra)
+    np.testing.assert_array_equal(model.fit(X, y, X_unlabeled=extra).predict_proba(X), whole.predict_proba(X))

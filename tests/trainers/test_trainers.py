@@ -283,3 +283,19 @@ def test_a_supervised_model_takes_es_by_name_with_the_sparse_objective(digits):
 
     assert np.array_equal(outputs("es"), outputs(ES(fitness="sparse")))
     assert not np.array_equal(outputs("es"), outputs(ES()))
+
+
+@pytest.mark.parametrize("units", ["bernoulli", "gaussian"])
+def test_cd_learns_as_well_from_rounded_products(digits, monkeypatch, units):
+    def error():
+        model = RBM(32, n_iter=10, batch_size=50, trainer="cd", visible_units=units, random_state=0).fit(
+            digits[0][:1000]
+        )
+        assert model.layers_[0].weights.dtype is torch.float32
+        return model.reconstruction_error(digits[0][1000:]).mean()
+
+    exact = error()
+    monkeypatch.setattr("deepbelief.trainers.contrastive.working_dtype", lambda *_: torch.bfloat16)
+    rounded = error()
+    assert rounded != exact
+    assert rounded == pytest.approx(exact, rel=0.03)

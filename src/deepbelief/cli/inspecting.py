@@ -21,17 +21,21 @@ from deepbelief.files import is_stream
 def inspect(path: Path, output: Path | None) -> None:
     check_output(output, path, suffixes=("", *PICTURE_SUFFIXES))
     model = load(path)
-    network = model.as_predictor().networks[0]
+    network = model.as_predictor().first_network
     say(f"{type(model).__name__} {layer_line(model)} on {model.n_features_in_} columns, {model.visible_units_} inputs")
     print_columns(
         model.columns_, getattr(model, "feature_names_in_", None), getattr(model, "source_", {}).get("left_out", ())
     )
-    layers = zip(network.weights, network.units, strict=True)
     print_table(
         ["layer", "inputs", "units", "type", "weight spread"],
         (
-            [number, *weights.shape, units, float(weights.std(correction=0))]
-            for number, (weights, units) in enumerate(layers, 1)
+            [
+                number,
+                *weights.shape,
+                f"{units}{'' if wiring.is_dense else ' filters'}",
+                float(weights.std(correction=0)),
+            ]
+            for number, (weights, _, units, wiring) in enumerate(network.layers, 1)
         ),
     )
     used = vars(model.recipe_) if hasattr(model, "recipe_") else {}

@@ -54,7 +54,7 @@ def print_table(header: Iterable[object], rows: Iterable[Iterable[object]]) -> N
 
 
 def layer_line(model: Any) -> str:
-    return "-".join(map(str, model.as_predictor().networks[0].widths))
+    return "-".join(map(str, model.as_predictor().first_network.widths))
 
 
 def print_columns(columns: Columns, names: Sequence[Any] | None, left_out: Sequence[str] = ()) -> None:

@@ -366,10 +366,7 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
 
     def _pretrained(self, rows: Rows, plan: Plan, run: Run, monitor: Monitor | None = None) -> Network:
         hidden_units = BERNOULLI if self.solver == "cg" else RELU
-        rows, front = (
-            rows.subset(fixed_sample(len(rows), plan.pretrain_rows)) if plan.pretrain_rows else rows,
-            self.predictor_.front,
-        )
+        front = self.predictor_.front
         plans = self._layer_plans(
             plan.hidden_layer_sizes,
             self.pretrain_epochs,

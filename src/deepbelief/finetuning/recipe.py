@@ -87,7 +87,6 @@ class Plan:
     stage_length: float = 1.0  # of a boosting stage, in first rounds
     teaching: Teaching | None = None
     pupil: Setting | None = None  # learns from unlabelled rows after a race, for `stage_length` first rounds
-    pretrain_rows: int | None = None  # a sample of the rows is enough
     fixed: frozenset[str] = frozenset()  # what the user gave
 
     def recipe(self, setting: Setting) -> Recipe:
@@ -132,7 +131,8 @@ _ALONE = Setting(learning_rate=0.025, weight_decay=1.2, dropout=0.1, input_noise
 # For pixels and other intensities: the first suits classes that lie apart, and the second classes that overlap.
 _PUSHED = Setting(learning_rate=0.006, weight_decay=0.05, adversarial_radius=0.21)
 _DROPPED = Setting(learning_rate=0.006, weight_decay=0.1, dropout=0.2, input_dropout=0.1)
-_FILTERED = Setting(learning_rate=0.003, weight_decay=0.05, dropout=0.2, shift=0.04)
+# Pre-trained filters ended worse than random ones on held-out pictures, so they are for those who ask.
+_FILTERED = Setting(learning_rate=0.003, weight_decay=0.05, dropout=0.2, shift=0.04, is_pretrained=False)
 # These were chosen on held-out training rows of MNIST, Fashion-MNIST and ten tables.
 _GENTLE = Teaching(batch_size=128, push=0.5, trust=0.3, trusted_until=math.inf)
 _TEACHING_PIXELS = Teaching(
@@ -238,33 +238,41 @@ def _convolutional_plan(given: dict[str, Any], situation: Situation, shape: Shap
     preset, n_rows, sizes = PRESETS[situation.preset], len(examples.inputs), given.get("hidden_layer_sizes", (256,))
     if not any(isinstance(size, Conv) for size in sizes):
         sizes = (*pooling_stack(shape, preset.filters, preset.depth), *sizes)
-    multiplies, n_inputs = 0, math.prod(shape)
-    for n_columns, wiring in wirings(sizes, shape):
-        multiplies += wiring.weight_rows(n_inputs) * n_columns * wiring.n_positions
-        n_inputs = wiring.n_features(n_columns)
-    batch_size = int(given.get("batch_size", np.clip(2 ** round(math.log2(math.sqrt(n_rows) / 2)), 16, 128)))
-    is_taught = _is_taught(examples) and situation.has_classes
-    n_networks = 1 if situation.is_large or situation.is_single else preset.n_folds
-    steps = min(
-        preset.wide_length * max(500, 20 * math.sqrt(n_rows)),
-        preset.multiplies / (multiplies * batch_size * n_networks),
-    )
-    n_pretraining = round(min(preset.wide_length * 3000, steps * batch_size / 10)) + 1
-    overrides = {field.name: given[field.name] for field in fields(Setting) if field.name in given}
-    setting = Setting() if situation.solver == "cg" else replace(_FILTERED, unlabelled_weight=float(is_taught))
+    setting = replace(Setting() if situation.solver == "cg" else _FILTERED, **_overrides(given))
+    settings: tuple[Setting, ...] = (setting,)
+    batch_size = rows_a_step = int(given.get("batch_size", np.clip(2 ** round(math.log2(n_rows / 4) / 2), 16, 128)))
+    if _is_taught(examples) and situation.has_classes and situation.solver != "cg":
+        settings = (setting, replace(setting, unlabelled_weight=1.0))[situation.is_single :]
+        rows_a_step = len(settings) * batch_size + _TEACHING_FILTERS.batch_size
+    n_folds = 1 if situation.is_large or situation.is_single else preset.n_folds
+    affordable = preset.multiplies / (_multiplies(sizes, shape) * rows_a_step * n_folds)
+    steps = max(round(min(preset.wide_length * max(500, 20 * math.sqrt(len(examples.all_inputs))), affordable)), 20)
     return Plan(
         sizes,
-        given.get("pretrain_epochs", max(round(n_pretraining / len(examples.all_inputs)), 1)),
+        given.get("pretrain_epochs", int("is_pretrained" in given or situation.solver == "cg")),
         given.get("finetune_epochs", epochs_for(steps, n_rows, batch_size)),
         batch_size,
-        (replace(setting, **overrides),),
+        settings,
         situation.solver,
         is_single=situation.is_single,
-        steps=None if situation.is_single or "finetune_epochs" in given else max(round(steps), 20),
+        steps=None if situation.is_single or "finetune_epochs" in given else steps,
+        is_race=situation.is_large,
         teaching=_TEACHING_FILTERS,
-        pretrain_rows=None if "pretrain_epochs" in given else n_pretraining,
         fixed=frozenset(given),
     )
+
+
+def _multiplies(sizes: tuple[int | Conv, ...], shape: Shape) -> int:
+    """In a forward pass of one row."""
+    total, n_inputs = 0, math.prod(shape)
+    for n_columns, wiring in wirings(sizes, shape):
+        total += wiring.weight_rows(n_inputs) * n_columns * wiring.n_positions
+        n_inputs = wiring.n_features(n_columns)
+    return total
+
+
+def _overrides(given: dict[str, Any]) -> dict[str, Any]:
+    return {field.name: given[field.name] for field in fields(Setting) if field.name in given}
 
 
 def _settings(
@@ -297,10 +305,9 @@ def _settings(
         else:  # their twins without unlabelled rows stay, so validation can refuse those
             taught = [replace(one, **weights) for one, weights in zip(settings, _TAUGHT_TABLES, strict=False)]
             settings = taught if situation.is_single else [*taught, *settings]
-    overrides = {field.name: given[field.name] for field in fields(Setting) if field.name in given}
     for place, one in enumerate(settings := settings[:1] if situation.is_single else settings):
         radius = one.adversarial_radius and "adversarial_radius" not in given and one.adversarial_radius * distance()
-        settings[place] = replace(replace(one, adversarial_radius=float(radius)), **overrides)
+        settings[place] = replace(replace(one, adversarial_radius=float(radius)), **_overrides(given))
     # Side by side, the members that are pushed share one extra pass.
     return tuple(sorted(dict.fromkeys(settings), key=lambda one: not one.adversarial_radius))
 
