@@ -66,7 +66,7 @@ def test_the_neighbours_guess_carries_labels_along_a_cluster(monkeypatch):
         return 1 - model.score(X, classes)
 
     guided = error()
-    monkeypatch.setattr(recipe, "_TEACHING_PIXELS", replace(recipe._TEACHING_PIXELS, trust=0.0, otherwise=None))
+    monkeypatch.setattr(recipe, "BOLD_TEACHING", replace(recipe.BOLD_TEACHING, trust=0.0, otherwise=None))
     assert guided < 0.5 * error()
 
 

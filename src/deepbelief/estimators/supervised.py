@@ -23,10 +23,11 @@ from deepbelief.finetuning.boosting import Boosting, Stage, boost
 from deepbelief.finetuning.committee import Committee, Problem
 from deepbelief.finetuning.examples import Examples, InputLayout, Split
 from deepbelief.finetuning.members import features_of
+from deepbelief.finetuning.pictures import convolutional_plan
 from deepbelief.finetuning.recipe import PRESETS, PRETRAIN_BATCH, Plan, Recipe, Situation, choose_plan, is_large
 from deepbelief.finetuning.review import check_sound, importances
 from deepbelief.finetuning.signals import N_THRESHOLDS, learn_front, stepped
-from deepbelief.models.conv import Conv, dilated_bank
+from deepbelief.models.conv import Conv, dilated_bank, wirings
 from deepbelief.models.layer import Layer
 from deepbelief.models.losses import SOFTMAX, Loss
 from deepbelief.models.network import Network
@@ -360,9 +361,13 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
         has_front = self.predictor_.front is not None
         is_intensity = self.encoding_.visible_units.is_binary and not has_front
         situation = Situation(self.preset, self.solver, is_big, is_single, is_intensity, self._loss is SOFTMAX, streams)
-        situation = replace(situation, shape=None if has_front else self.input_shape_)
+        wirings(given.get("hidden_layer_sizes", ()), self.input_shape_)  # refuses filters that do not fit the rows
+        if self.input_shape_ and not has_front:
+            plan = convolutional_plan(given, situation, self.input_shape_, examples)
+        else:
+            plan = choose_plan(given, situation, examples)
         patience = self.n_iter_no_change if self.early_stopping else np.inf
-        return replace(choose_plan(given, situation, examples), head_epochs=self.head_epochs, patience=patience)
+        return replace(plan, head_epochs=self.head_epochs, patience=patience)
 
     def _pretrained(self, rows: Rows, plan: Plan, run: Run, monitor: Monitor | None = None) -> Network:
         hidden_units = BERNOULLI if self.solver == "cg" else RELU

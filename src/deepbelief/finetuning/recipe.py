@@ -13,7 +13,7 @@ from deepbelief.engine.rows import fixed_sample
 from deepbelief.finetuning.examples import Examples
 from deepbelief.kernels.products import product
 from deepbelief.kernels.state import Fixed
-from deepbelief.models.conv import Conv, Shape, pooling_stack, wirings
+from deepbelief.models.conv import Conv, Shape
 
 PRETRAIN_BATCH = 100
 _MOST_FIRST_LAYER_WEIGHTS = 2**21
@@ -105,7 +105,6 @@ class Situation:
     is_intensity: bool
     has_classes: bool
     streams: bool = False
-    shape: Shape | None = None  # of the rows, if the network's own filters are to read them
 
 
 # Decay and penalty are for 1,000 rows, and a radius is a share of the distance to another class. These were picked
@@ -131,22 +130,12 @@ _ALONE = Setting(learning_rate=0.025, weight_decay=1.2, dropout=0.1, input_noise
 # For pixels and other intensities: the first suits classes that lie apart, and the second classes that overlap.
 _PUSHED = Setting(learning_rate=0.006, weight_decay=0.05, adversarial_radius=0.21)
 _DROPPED = Setting(learning_rate=0.006, weight_decay=0.1, dropout=0.2, input_dropout=0.1)
-# Pre-trained filters ended worse than random ones on held-out pictures, so they are for those who ask.
-_FILTERED = Setting(learning_rate=0.003, weight_decay=0.05, dropout=0.2, shift=0.04, is_pretrained=False)
 # These were chosen on held-out training rows of MNIST, Fashion-MNIST and ten tables.
-_GENTLE = Teaching(batch_size=128, push=0.5, trust=0.3, trusted_until=math.inf)
-_TEACHING_PIXELS = Teaching(
-    batch_size=128, weight=3.0, push=1.0, sharpness=2.0, trust=1.0, trusted_until=0.25, otherwise=_GENTLE
+GENTLE_TEACHING = Teaching(batch_size=128, push=0.5, trust=0.3, trusted_until=math.inf)
+BOLD_TEACHING = Teaching(
+    batch_size=128, weight=3.0, push=1.0, sharpness=2.0, trust=1.0, trusted_until=0.25, otherwise=GENTLE_TEACHING
 )
-_TEACHING_TABLES = Teaching(batch_size=64, swapped=0.1, sharpness=1.3, trust=0.3, trusted_until=math.inf)
-_TEACHING_FILTERS = replace(
-    _TEACHING_PIXELS,
-    batch_size=64,
-    weight=1.0,
-    dropped=0.1,
-    shift=0.08,
-    otherwise=replace(_GENTLE, batch_size=64, dropped=0.1, shift=0.08),
-)
+_TABLE_TEACHING = Teaching(batch_size=64, swapped=0.1, sharpness=1.3, trust=0.3, trusted_until=math.inf)
 _TAUGHT_TABLES: tuple[dict[str, Any], ...] = (
     {"unlabelled_weight": 0.5},
     {"denoising_weight": 10.0},
@@ -190,9 +179,6 @@ def is_large(n_rows: int, shape: Shape) -> bool:
 
 def choose_plan(given: dict[str, Any], situation: Situation, examples: Examples) -> Plan:
     """Fill in what is not `given`. Length is counted in steps, which grow with a root of the rows."""
-    wirings(given.get("hidden_layer_sizes", ()), situation.shape)  # refuses filters that do not fit the rows
-    if situation.shape:
-        return _convolutional_plan(given, situation, situation.shape, examples)
     preset, n_rows, n_all = PRESETS[situation.preset], len(examples.inputs), len(examples.all_inputs)
     is_classic, is_wide = situation.solver == "cg", situation.is_large or situation.solver == "cg"
     widths = preset.wide_sizes if situation.is_large else preset.sizes
@@ -216,7 +202,7 @@ def choose_plan(given: dict[str, Any], situation: Situation, examples: Examples)
         _settings(given, situation, examples, sizes),
         situation.solver,
         is_single=situation.is_single,
-        teaching=_TEACHING_PIXELS if situation.is_intensity and situation.has_classes else _TEACHING_TABLES,
+        teaching=BOLD_TEACHING if situation.is_intensity and situation.has_classes else _TABLE_TEACHING,
         fixed=frozenset(given),
     )
     if plan.is_single or "finetune_epochs" in given:
@@ -233,45 +219,8 @@ def choose_plan(given: dict[str, Any], situation: Situation, examples: Examples)
     return replace(plan, steps=round(steps), continuations=preset.continuations, n_generations=preset.n_generations)
 
 
-def _convolutional_plan(given: dict[str, Any], situation: Situation, shape: Shape, examples: Examples) -> Plan:
-    """Filters cost so much more than dense layers that there is one setting, for as long as the preset allows."""
-    preset, n_rows, sizes = PRESETS[situation.preset], len(examples.inputs), given.get("hidden_layer_sizes", (256,))
-    if not any(isinstance(size, Conv) for size in sizes):
-        sizes = (*pooling_stack(shape, preset.filters, preset.depth), *sizes)
-    setting = replace(Setting() if situation.solver == "cg" else _FILTERED, **_overrides(given))
-    settings: tuple[Setting, ...] = (setting,)
-    batch_size = rows_a_step = int(given.get("batch_size", np.clip(2 ** round(math.log2(n_rows / 4) / 2), 16, 128)))
-    if _is_taught(examples) and situation.has_classes and situation.solver != "cg":
-        settings = (setting, replace(setting, unlabelled_weight=1.0))[situation.is_single :]
-        rows_a_step = len(settings) * batch_size + _TEACHING_FILTERS.batch_size
-    n_folds = 1 if situation.is_large or situation.is_single else preset.n_folds
-    affordable = preset.multiplies / (_multiplies(sizes, shape) * rows_a_step * n_folds)
-    steps = max(round(min(preset.wide_length * max(500, 20 * math.sqrt(len(examples.all_inputs))), affordable)), 20)
-    return Plan(
-        sizes,
-        given.get("pretrain_epochs", int("is_pretrained" in given or situation.solver == "cg")),
-        given.get("finetune_epochs", epochs_for(steps, n_rows, batch_size)),
-        batch_size,
-        settings,
-        situation.solver,
-        is_single=situation.is_single,
-        steps=None if situation.is_single or "finetune_epochs" in given else steps,
-        is_race=situation.is_large,
-        teaching=_TEACHING_FILTERS,
-        fixed=frozenset(given),
-    )
-
-
-def _multiplies(sizes: tuple[int | Conv, ...], shape: Shape) -> int:
-    """In a forward pass of one row."""
-    total, n_inputs = 0, math.prod(shape)
-    for n_columns, wiring in wirings(sizes, shape):
-        total += wiring.weight_rows(n_inputs) * n_columns * wiring.n_positions
-        n_inputs = wiring.n_features(n_columns)
-    return total
-
-
-def _overrides(given: dict[str, Any]) -> dict[str, Any]:
+def overrides(given: dict[str, Any]) -> dict[str, Any]:
+    """What the user gave of a `Setting`."""
     return {field.name: given[field.name] for field in fields(Setting) if field.name in given}
 
 
@@ -299,7 +248,7 @@ def _settings(
         settings = pixels if situation.is_intensity else tables[:2]
     else:
         settings = tables + pixels[:1] * situation.is_intensity
-    if _is_taught(examples) and situation.solver != "cg":
+    if is_taught(examples) and situation.solver != "cg":
         if situation.is_intensity and situation.has_classes:
             settings.insert(0, replace(pushed, unlabelled_weight=1.0))
         else:  # their twins without unlabelled rows stay, so validation can refuse those
@@ -307,12 +256,12 @@ def _settings(
             settings = taught if situation.is_single else [*taught, *settings]
     for place, one in enumerate(settings := settings[:1] if situation.is_single else settings):
         radius = one.adversarial_radius and "adversarial_radius" not in given and one.adversarial_radius * distance()
-        settings[place] = replace(replace(one, adversarial_radius=float(radius)), **_overrides(given))
+        settings[place] = replace(replace(one, adversarial_radius=float(radius)), **overrides(given))
     # Side by side, the members that are pushed share one extra pass.
     return tuple(sorted(dict.fromkeys(settings), key=lambda one: not one.adversarial_radius))
 
 
-def _is_taught(examples: Examples) -> bool:
+def is_taught(examples: Examples) -> bool:
     """Fewer unlabelled rows than labelled ones have little to add, and serve pre-training alone."""
     return examples.unlabelled is not None and len(examples.unlabelled) >= len(examples.inputs)
 

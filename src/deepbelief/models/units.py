@@ -126,7 +126,8 @@ class Bernoulli(VisibleUnits):
         return inputs.sigmoid_()
 
     def output_(self, inputs: Tensor) -> Tensor:
-        return inputs.neg_().exp_().add_(1).reciprocal_()  # `sigmoid` rounds a tensor's last entries differently
+        # `sigmoid` rounds a tensor's last entries differently, and `exp` is twelve times as slow where it overflows.
+        return inputs.clamp_(-80, 80).neg_().exp_().add_(1).reciprocal_()
 
     def mean_and_sample_(self, inputs: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         means = inputs.sigmoid_()
