@@ -61,9 +61,13 @@ def test_every_trainer_improves_filters(trainer):
     assert after < 0.9 * before
 
 
-def test_persistent_chains_teach_filters_which_pictures_are_likely():
+@pytest.mark.parametrize("n_temperatures", [1, 2])
+def test_persistent_chains_teach_filters_which_pictures_are_likely(n_temperatures):
     X = bars(100, 0)[0]
-    model, scattered = RBM(Conv(4, 3), trainer=PCD(), n_iter=30, random_state=0).fit(X), X.reshape(100, -1)
+    model, scattered = (
+        RBM(Conv(4, 3), trainer=PCD(n_temperatures=n_temperatures), n_iter=30, random_state=0).fit(X),
+        X.reshape(100, -1),
+    )
     scattered = np.random.default_rng(0).permuted(scattered, axis=1)
     assert (model.score_samples(X) > model.score_samples(scattered) + 1).mean() > 0.95
 

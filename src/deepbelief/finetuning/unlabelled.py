@@ -38,7 +38,7 @@ class Pool(Fixed):
     ) -> "Pool":
         """Each fold's guesses come from its own training labels alone."""
         assert examples.unlabelled is not None
-        width = max(examples.inputs.width, examples.targets.width * len(splits))
+        width = max(examples.inputs.width, 20 * examples.targets.width * len(splits))  # a row has about 20 links
         rows = examples.unlabelled.subset(
             fixed_sample(len(examples.unlabelled), min(_MOST_ROWS, _MOST_CELLS // width))
         ).collect()
@@ -47,7 +47,7 @@ class Pool(Fixed):
         chosen = fixed_sample(len(examples.inputs), _MOST_GRAPH_LABELS)
         known = examples.subset(chosen)
         labels = known.targets.collect() * known.weights.collect()
-        shares = class_shares(labels.sum(0))
+        shares = class_shares(known.targets.collect().sum(0))
         graph, guesses = neighbour_graph(known.inputs + Rows.of(rows)), []
         if teaching.otherwise and not lie_in_clusters(graph, known, shares):
             teaching = teaching.otherwise

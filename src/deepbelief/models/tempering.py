@@ -19,9 +19,10 @@ class Tempered:
     def __init__(self, layer: Layer, base: Tensor) -> None:
         self.layer, self.hidden_units = layer, layer.hidden_units
         self.base = layer.with_parameters(layer.weights, base, layer.hidden_bias)
+        self.base_inputs = layer.wiring.for_inputs(base)
         # The two visible energies differ by an affine function.
-        self.slope = (layer.visible_bias - base) / layer.visible_std**2
-        origin = torch.zeros_like(base)
+        self.slope = layer.wiring.for_inputs(layer.visible_bias - base) / layer.visible_std**2
+        origin = torch.zeros_like(self.slope)
         self.offset = self.base.visible_energy(origin) - layer.visible_energy(origin)
 
     def hidden_input(self, visible: Tensor) -> Tensor:
@@ -38,14 +39,14 @@ class Tempered:
         """The next visible states, from the hidden input of the present ones, which is overwritten."""
         hidden = self.hidden_units.mean_and_sample_(hidden_input.mul_(beta), noise)[1]
         inputs = self.layer.visible_input(hidden.flatten(0, -2)).view(*hidden.shape[:-1], -1)
-        return self.layer.draw_visible_(torch.lerp(self.base.visible_bias, inputs, beta, out=inputs), noise)
+        return self.layer.draw_visible_(torch.lerp(self.base_inputs, inputs, beta, out=inputs), noise)
 
 
 class TemperedChains(Stateful):
     """Persistent Gibbs chains. With several temperatures, neighbours swap states by the Metropolis rule."""
 
     def __init__(self, layer: Layer, start: Tensor, data: Tensor, n_temperatures: int) -> None:
-        self.base = layer.visible_units.resting_input(data)
+        self.base = layer.visible_units.resting_input(layer.wiring.by_channel(data))
         self.betas = (
             torch.linspace(1, 0, n_temperatures + 1, dtype=start.dtype, device=start.device)[:-1].view(-1, 1, 1).sqrt()
         )
