@@ -11,6 +11,7 @@ from sklearn.model_selection import StratifiedGroupKFold, check_cv
 from deepbelief.finetuning.examples import Split
 
 MOST_FOLDS = 100
+MOST_JUDGED = 20_000  # held-out rows of a fold: plenty for the vote, intervals and calibration
 _SHRINKAGE = (
     4  # from one forward fold's held-out rows to the next's; so five folds leave under 0.1% of the rows unlearnt
 )
@@ -89,7 +90,7 @@ class ForwardFolds:
 
 def large_data_share(n_rows: int) -> float:
     """A few hundred rows tell a few settings apart, and 20,000 are plenty for intervals and calibration."""
-    return float(np.clip(n_rows / 30, min(n_rows / 5, 200), 20_000) / n_rows)
+    return float(np.clip(n_rows / 30, min(n_rows / 5, 200), MOST_JUDGED) / n_rows)
 
 
 def held_out_share(share: float, strata: np.ndarray, are_classes: bool, seed: int) -> list[Split]:

@@ -338,7 +338,8 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
         if not isinstance(self.cv, str):
             return splitting.dealt(self.cv, strata, are_classes, groups, seed)
         if not is_big:
-            return splitting.dealt(PRESETS[self.preset].n_folds, strata, are_classes, groups, seed)
+            folds = splitting.dealt(PRESETS[self.preset].n_folds, strata, are_classes, groups, seed)
+            return [Split(train, held[fixed_sample(len(held), splitting.MOST_JUDGED)]) for train, held in folds]
         return splitting.dealt(round(1 / splitting.large_data_share(n_rows)), strata, are_classes, groups, seed)[:1]
 
     def _examples(self, inputs: Rows, targets: np.ndarray, weights: np.ndarray, run: Run) -> Examples:

@@ -161,7 +161,7 @@ class _Preset:
 
 PRESETS = {
     "fast": _Preset(2, 3, (128, 128), 300, (), 0, (384, 256), 0.4, (16, 32, 64), 1, 3e11, 64),
-    "balanced": _Preset(4, 5, (128, 128), 500, ((2, 1.0),), 0, (768, 384), 1.0, (32, 64, 128), 1, 3e12, 256),
+    "balanced": _Preset(4, 5, (128, 128), 500, ((2, 1.0),), 0, (768, 384), 1.0, (32, 64, 128), 1, 3e12, 512),
     "best": _Preset(
         8, 5, (128, 128, 128), 700, ((3, 1.0), (2, 2.0)), 3, (1024, 512), 4.0, (32, 64, 128), 2, 2.5e13, 512
     ),
@@ -194,12 +194,14 @@ def choose_plan(given: dict[str, Any], situation: Situation, examples: Examples)
         else preset.steps * max(n_all / 2000, 0.25) ** 0.35
     )
     pretrain_steps = preset.wide_length * np.clip(n_all / 50, 100, 2000) * (10 if is_classic else 1)
+    settings = _settings(given, situation, examples, sizes)
+    is_used = any(setting.is_pretrained for setting in settings)
     plan = Plan(
         sizes,
-        given.get("pretrain_epochs", epochs_for(pretrain_steps, n_all, PRETRAIN_BATCH)),
+        given.get("pretrain_epochs", epochs_for(pretrain_steps, n_all, PRETRAIN_BATCH) * is_used),
         given.get("finetune_epochs", epochs_for(steps / 5 if is_classic else steps, n_rows, batch_size)),
         batch_size,
-        _settings(given, situation, examples, sizes),
+        settings,
         situation.solver,
         is_single=situation.is_single,
         teaching=BOLD_TEACHING if situation.is_intensity and situation.has_classes else _TABLE_TEACHING,
