@@ -90,6 +90,7 @@ def classification():
     trainers = {"none": "cd", "CD": "cd", "Gradient": "gradient", "ES": ES(), "ES, denoising": ES(fitness="denoising")}
     plain = {
         "cv": None,
+        "finetune_unlabeled": False,
         "hidden_units": "bernoulli",
         "adversarial_radius": 0.0,
         "weight_decay": 0.01,

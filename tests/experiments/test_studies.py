@@ -195,7 +195,8 @@ def test_plots_draw_the_model_on_the_given_axis(digits):
     assert all(ax.has_data() for ax in axes)
 
 
-def test_a_study_over_the_number_of_labels(cli, digits, tmp_path):
+def test_a_study_over_the_number_of_labels(cli, digits, tmp_path, monkeypatch):
+    monkeypatch.setattr("deepbelief.finetuning.unlabelled.Pool.of", lambda *_: pytest.fail("more than pre-training"))
     options = {"n_trials": 2, "hidden_layer_sizes": (16,), "epochs": 1, "finetune_epochs": 10, "n_jobs": 1}
     results = compare(*digits, ["cd"], n_labels=[600, 20], folder=tmp_path, **options)
     errors = results.by_labels.pivot(index="trainer", columns="labels", values="mean")

@@ -24,7 +24,16 @@ from deepbelief.finetuning.committee import Committee, Problem
 from deepbelief.finetuning.examples import Examples, InputLayout, Split
 from deepbelief.finetuning.members import features_of
 from deepbelief.finetuning.pictures import convolutional_plan
-from deepbelief.finetuning.recipe import PRESETS, PRETRAIN_BATCH, Plan, Recipe, Situation, choose_plan, is_large
+from deepbelief.finetuning.recipe import (
+    PRESETS,
+    PRETRAIN_BATCH,
+    Plan,
+    Recipe,
+    Situation,
+    choose_plan,
+    is_large,
+    outnumber_labels,
+)
 from deepbelief.finetuning.review import check_sound, importances
 from deepbelief.finetuning.signals import N_THRESHOLDS, learn_front, stepped
 from deepbelief.models.conv import Conv, dilated_bank, wirings
@@ -72,6 +81,8 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
         The shares of hidden units and of inputs that are dropped, and the spread of the noise on the scaled inputs.
     adversarial_radius : float or "auto"
         How far each scaled row is pushed, in training, the way that raises its loss fastest.
+    finetune_unlabeled : bool
+        False leaves `X_unlabeled` to pre-training alone.
     early_stopping, validation_fraction, n_iter_no_change : bool, float and int
         For one network: hold out `validation_fraction` of the rows, stop after `n_iter_no_change` epochs without a
         lower loss on them, and keep the best weights.
@@ -101,6 +112,7 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
     input_noise: float | str = "auto"
     input_dropout: float | str = "auto"
     adversarial_radius: float | str = "auto"
+    finetune_unlabeled: bool = True
     early_stopping: bool = False
     validation_fraction: float = 0.1
     n_iter_no_change: int = 10
@@ -128,6 +140,7 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
         "input_noise": [NON_NEGATIVE, AUTO],
         "input_dropout": [FRACTION, AUTO],
         "adversarial_radius": [NON_NEGATIVE, AUTO],
+        "finetune_unlabeled": ["boolean"],
         "early_stopping": ["boolean"],
         "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
         "n_iter_no_change": [COUNT],
@@ -362,6 +375,8 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
         has_front = self.predictor_.front is not None
         is_intensity = self.encoding_.visible_units.is_binary and not has_front
         situation = Situation(self.preset, self.solver, is_big, is_single, is_intensity, self._loss is SOFTMAX, streams)
+        is_taught = self.finetune_unlabeled and self.solver != "cg" and outnumber_labels(examples)
+        situation = replace(situation, is_taught=is_taught)
         wirings(given.get("hidden_layer_sizes", ()), self.input_shape_)  # refuses filters that do not fit the rows
         if self.input_shape_ and not has_front:
             plan = convolutional_plan(given, situation, self.input_shape_, examples)

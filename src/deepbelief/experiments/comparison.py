@@ -87,8 +87,9 @@ def compare(
     if data.y is not None:
         methods["no pre-training"] = clone(template).set_params(pretrain_epochs=0)
     counts = {f"{name}, {n:,} labels": (name, n) for n in _checked_counts(n_labels, data) for name in methods}
-    if counts:  # without a push there is no consistency loss
-        methods = {key: clone(methods[name]).set_params(adversarial_radius=0.0) for key, (name, _) in counts.items()}
+    if counts:  # the plainest fine-tuning, so that only pre-training differs
+        plain = {"adversarial_radius": 0.0, "finetune_unlabeled": False}
+        methods = {key: clone(methods[name]).set_params(**plain) for key, (name, _) in counts.items()}
     study = Study(
         "Comparison of trainers", methods, data, range(random_state, random_state + n_trials), label_counts=counts
     )

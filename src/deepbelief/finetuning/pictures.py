@@ -15,13 +15,12 @@ from deepbelief.finetuning.recipe import (
     Plan,
     Setting,
     Situation,
-    is_taught,
     overrides,
 )
 from deepbelief.models.conv import Conv, Shape, pooling_stack, wirings
 
 # Chosen on held-out training rows of MNIST and Fashion-MNIST, with 16 filters in the first layer. Pre-trained filters
-# ended worse than random ones there, so they are for those who ask.
+# mostly ended worse there, so they are for those who ask.
 _FILTERED = Setting(learning_rate=0.008, weight_decay=0.05, dropout=0.2, shift=0.04, is_pretrained=False)
 _CORRUPTION: dict[str, Any] = {"batch_size": 64, "weight": 1.0, "dropped": 0.1, "shift": 0.08}
 _TEACHING = replace(BOLD_TEACHING, otherwise=replace(GENTLE_TEACHING, **_CORRUPTION), **_CORRUPTION)
@@ -37,7 +36,7 @@ def convolutional_plan(given: dict[str, Any], situation: Situation, shape: Shape
     setting = replace(setting, **overrides(given))
     settings: tuple[Setting, ...] = (setting,)
     batch_size = rows_a_step = int(given.get("batch_size", np.clip(2 ** round(math.log2(n_rows / 4) / 2), 16, 128)))
-    if is_taught(examples) and situation.has_classes and situation.solver != "cg":
+    if situation.is_taught and situation.has_classes:
         settings = (setting, replace(setting, unlabelled_weight=1.0))[situation.is_single :]
         rows_a_step = len(settings) * batch_size + _TEACHING.batch_size
     n_folds = 1 if situation.is_large or situation.is_single else preset.n_folds

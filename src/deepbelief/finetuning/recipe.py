@@ -105,6 +105,7 @@ class Situation:
     is_intensity: bool
     has_classes: bool
     streams: bool = False
+    is_taught: bool = False  # by unlabelled rows, in fine-tuning
 
 
 # Decay and penalty are for 1,000 rows, and a radius is a share of the distance to another class. These were picked
@@ -250,7 +251,7 @@ def _settings(
         settings = pixels if situation.is_intensity else tables[:2]
     else:
         settings = tables + pixels[:1] * situation.is_intensity
-    if is_taught(examples) and situation.solver != "cg":
+    if situation.is_taught:
         if situation.is_intensity and situation.has_classes:
             settings.insert(0, replace(pushed, unlabelled_weight=1.0))
         else:  # their twins without unlabelled rows stay, so validation can refuse those
@@ -263,7 +264,7 @@ def _settings(
     return tuple(sorted(dict.fromkeys(settings), key=lambda one: not one.adversarial_radius))
 
 
-def is_taught(examples: Examples) -> bool:
+def outnumber_labels(examples: Examples) -> bool:
     """Fewer unlabelled rows than labelled ones have little to add, and serve pre-training alone."""
     return examples.unlabelled is not None and len(examples.unlabelled) >= len(examples.inputs)
 
