@@ -104,8 +104,7 @@ import sys, time, numpy as np
 from deepbelief import DBNClassifier
 X, y, start = np.load(sys.argv[1]), np.load(sys.argv[2]), time.perf_counter()
 DBNClassifier((256, 128), pretrain_epochs=1, finetune_epochs=1, batch_size=256).fit(X, y).predict(X)
-peak = next(int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line)
-print(time.perf_counter() - start, (1024 * peak - X.nbytes) / 1e6)
+print(time.perf_counter() - start, peak() - X.nbytes / 1e6)
 """
 
 
@@ -117,9 +116,45 @@ def growth():
         for copies in 1, 10:
             np.save(files[0], np.tile((data.X * 255).round().astype(np.uint8), (copies, 1)))
             np.save(files[1], np.tile(data.y, copies))
-            runs = [list(map(float, _python("-c", _GROWTH, *files).split())) for _ in range(3)]
+            runs = [list(map(float, _python("-c", _PEAK + _GROWTH, *files).split())) for _ in range(3)]
             row(copies * len(data), *np.median(runs, axis=0))
 
 
+_PEAK = """
+def peak():
+    return next(int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line) * 1024 / 1e6
+"""
+_MANY_CLASSES = """
+import sys, numpy as np
+from deepbelief import load
+model, X = load(sys.argv[1]), np.random.default_rng(1).standard_normal((200_000, 20), np.float32)
+before = peak()
+model.predict(X)
+print(peak() - before)
+"""
+_TRAIN = """
+import atexit
+from deepbelief.cli import main
+atexit.register(lambda: print(peak()))
+main()
+"""
+
+
+def large():
+    """MB to predict 200,000 labels of 1,000 classes; seconds and MB to train on a million rows. Linux only."""
+    rng, (X, _, y, _) = np.random.default_rng(0), table("churn", 0)
+    with tempfile.TemporaryDirectory() as folder:
+        data, model = Path(folder) / "data.csv", Path(folder) / "model"
+        save(DBNClassifier(preset="fast").fit(rng.normal(size=(4000, 20)), np.arange(4000) % 1000), model)
+        row("predict", float(_python("-c", _PEAK + _MANY_CLASSES, model)))
+        rows = X.assign(target=y).sample(1_000_000, replace=True, random_state=0)
+        amounts = rows.select_dtypes(float).columns
+        rows[amounts] = (rows[amounts] * rng.normal(1, 0.03, rows[amounts].shape)).round(2)
+        rows.to_csv(data, index=False)
+        command = "train", data, "--preset", "fast", "--no-refit", "-o", model
+        output, seconds = timed(partial(_python, "-c", _PEAK + _TRAIN, *command))
+        row("train", seconds, float(output.split()[-1]))
+
+
 if __name__ == "__main__":
-    main(methods, commands, growth)
+    main(methods, commands, growth, large)
