@@ -14,7 +14,7 @@ BLANKS = ("", "?", "n/a", "na", "nan", "nat", "null", "#n/a", "<na>")
 NO_VALUE = (*BLANKS, "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "none", "missing", "unknown", "n.a.", "#div/0!")
 _MOST_STRAYS = 0.1  # typing slips and remarks are rarer than this; words that are commoner mean categories
 _FEW_STRAYS = 3  # too few to show that a whole column is wrong
-_FEW_CELLS = 32
+FEW_CELLS = 32
 _FULL_WIDTH = "[\N{FULLWIDTH EXCLAMATION MARK}-\N{FULLWIDTH WON SIGN}\N{IDEOGRAPHIC SPACE}]"
 
 
@@ -28,7 +28,7 @@ def is_text(cells: pd.Series) -> bool:
 
 def few_words(cells: pd.Series) -> list[str] | None:
     """The cells, if they are a few strings. Python reads those in less time than pandas takes to start."""
-    words: list = cells.array.tolist() if len(cells) <= _FEW_CELLS else [None]
+    words: list = cells.array.tolist() if len(cells) <= FEW_CELLS else [None]
     return words if all(type(word) is str for word in words) else None
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from sklearn.utils.validation import validate_data
 
+from deepbelief.columns.cells import FEW_CELLS
 from deepbelief.columns.detection import Detector
 from deepbelief.columns.number import number_columns
 from deepbelief.columns.table import Columns, ParsedTable, learn_matrix, learn_table, table_hint
@@ -91,8 +92,12 @@ def parse(model: Any, X: Any) -> Matrix:
             raise ValueError("X was parsed by other columns than the model's.")
         return X.values
     names = list(getattr(model, "feature_names_in_", ()))
-    if isinstance(X, pd.DataFrame) and not columns.are_numeric and len(X) and X.columns.tolist() == names:
-        return columns.parse(X)  # for one row, the checks below take longer than the prediction
+    if isinstance(X, pd.DataFrame) and 0 < len(X) <= FEW_CELLS and X.columns.tolist() == names:
+        # For a few rows, the checks below take longer than the prediction.
+        if not columns.are_numeric:
+            return columns.parse(X)
+        if (numbers := X.to_numpy()).dtype.kind in "iuf":
+            return numbers
     X = _with_unused_columns(model, on_host(X))
     if (shaped := _as_shaped(X)) is not None:
         if shaped.shape[1:] != model.input_shape_:
