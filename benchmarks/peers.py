@@ -42,9 +42,9 @@ def rbms_epoch(X, n_hidden, batch_size):
     )
     for index in torch.randperm(len(X), device=DEVICE).split(batch_size):
         batch = rows[index]
-        chains = model.init_chains(len(batch), weights=weights, start_v=batch)
+        chains = model.init_chains(len(batch), weights=weights[: len(batch)], start_v=batch)
         optimizer.zero_grad(set_to_none=False)
-        fit_batch_pcd((batch, weights), chains, model, gibbs_steps=1, beta=1.0, centered=False)
+        fit_batch_pcd((batch, weights[: len(batch)]), chains, model, gibbs_steps=1, beta=1.0, centered=False)
         optimizer.step()
 
 

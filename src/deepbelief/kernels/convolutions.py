@@ -3,6 +3,7 @@
 The processor's kernels work on 16 channels at a time, so on a grey or colour picture they mostly multiply by nothing.
 """
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.grad import conv2d_weight
@@ -11,6 +12,7 @@ from deepbelief.kernels.products import product
 
 Pair = tuple[int, int]
 _FEW_CHANNELS = 3
+_PATCH_CELLS = 2**19  # copied at a time, so that they stay in the cache
 _BLOCK = 4  # a block of 4 x 4 pixels fills those 16 channels
 
 
@@ -39,11 +41,16 @@ def transposed(maps: Tensor, filters: Tensor, bias: Tensor | None, padding: Pair
 
 
 def filter_gradient(pictures: Tensor, maps: Tensor, size: Pair, padding: Pair, dilation: Pair) -> Tensor:
-    """As (height, width, channel) x filter. For few channels it is one product with all the patches."""
+    """As (height, width, channel) x filter. For few channels it is a product with the patches."""
     n_channels, n_filters = pictures.shape[1], maps.shape[1]
     if not _is_thin(n_channels, maps, dilation):
         gradient = conv2d_weight(pictures, (n_filters, n_channels, *size), maps, padding=padding, dilation=dilation)
         return gradient.permute(2, 3, 1, 0).reshape(-1, n_filters).contiguous()
     padded = functional.pad(pictures, (padding[1], padding[1], padding[0], padding[0]))
-    patches = padded.unfold(2, size[0], 1).unfold(3, size[1], 1).permute(4, 5, 1, 0, 2, 3)
-    return product(patches.reshape(size[0] * size[1] * n_channels, -1), maps.permute(0, 2, 3, 1).reshape(-1, n_filters))
+    patches, n_taps = padded.unfold(2, size[0], 1).unfold(3, size[1], 1), size[0] * size[1] * n_channels
+    at_once = max(_PATCH_CELLS // patches[0].numel(), 1)
+    parts = [
+        product(own.permute(4, 5, 1, 0, 2, 3).reshape(n_taps, -1), own_maps.permute(0, 2, 3, 1).reshape(-1, n_filters))
+        for own, own_maps in zip(patches.split(at_once), maps.split(at_once), strict=True)
+    ]
+    return torch.stack(parts).sum(0)

@@ -169,9 +169,9 @@ class ContrastiveLearner(LayerLearner):
     def gradients(self, data: Tensor) -> list[Tensor]:
         """The model's statistics less the data's, for each of the layer's parameters."""
         layer, wiring, settings = self.layer.in_dtype(self.dtype), self.layer.wiring, self.settings
-        data = data.to(self.dtype)
+        data = data if layer is self.layer else data.to(self.dtype)
         data_hidden, hidden_sample = layer.hidden_units.mean_and_sample_(layer.hidden_input(data), self.noise)
-        model = self.model_phase(layer, hidden_sample.to(self.dtype))
+        model = self.model_phase(layer, hidden_sample if layer is self.layer else hidden_sample.to(self.dtype))
         visible, hidden = torch.cat([data, model]), torch.cat([data_hidden, layer.up(model)])
         if self.row_weights.shape[0] != visible.shape[0]:
             self.row_weights = self._row_weights(len(data), len(model))
