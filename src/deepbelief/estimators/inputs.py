@@ -91,8 +91,8 @@ def parse(model: Any, X: Any) -> Matrix:
         if X.columns is not columns and X.columns != columns and not _are_plain_numbers(X.columns, columns):
             raise ValueError("X was parsed by other columns than the model's.")
         return X.values
-    names = list(getattr(model, "feature_names_in_", ()))
-    if isinstance(X, pd.DataFrame) and 0 < len(X) <= FEW_CELLS and X.columns.tolist() == names:
+    is_few = isinstance(X, pd.DataFrame) and 0 < len(X) <= FEW_CELLS
+    if is_few and X.columns.tolist() == list(getattr(model, "feature_names_in_", ())):
         # For a few rows, the checks below take longer than the prediction.
         if not columns.are_numeric:
             return columns.parse(X)

@@ -89,7 +89,7 @@ class ForwardFolds:
 
 
 def large_data_share(n_rows: int) -> float:
-    """A few hundred rows tell a few settings apart, and 20,000 are plenty for intervals and calibration."""
+    """A few hundred rows tell a few settings apart."""
     return float(np.clip(n_rows / 30, min(n_rows / 5, 200), MOST_JUDGED) / n_rows)
 
 

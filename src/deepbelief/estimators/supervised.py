@@ -374,9 +374,10 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
             given["is_pretrained"] = self.pretrain_epochs != 0 or is_single  # one network starts as its trainer would
         has_front = self.predictor_.front is not None
         is_intensity = self.encoding_.visible_units.is_binary and not has_front
-        situation = Situation(self.preset, self.solver, is_big, is_single, is_intensity, self._loss is SOFTMAX, streams)
         is_taught = self.finetune_unlabeled and self.solver != "cg" and outnumber_labels(examples)
-        situation = replace(situation, is_taught=is_taught)
+        situation = Situation(
+            self.preset, self.solver, is_big, is_single, is_intensity, self._loss is SOFTMAX, streams, is_taught
+        )
         wirings(given.get("hidden_layer_sizes", ()), self.input_shape_)  # refuses filters that do not fit the rows
         if self.input_shape_ and not has_front:
             plan = convolutional_plan(given, situation, self.input_shape_, examples)

@@ -46,8 +46,8 @@ class Pool(Fixed):
             return cls(rows, teaching, owners)
         chosen = fixed_sample(len(examples.inputs), _MOST_GRAPH_LABELS)
         known = examples.subset(chosen)
-        labels = known.targets.collect() * known.weights.collect()
-        shares = class_shares(known.targets.collect().sum(0))
+        targets = known.targets.collect()
+        labels, shares = targets * known.weights.collect(), class_shares(targets.sum(0))
         graph, guesses = neighbour_graph(known.inputs + Rows.of(rows)), []
         if teaching.otherwise and not lie_in_clusters(graph, known, shares):
             teaching = teaching.otherwise
