@@ -7,6 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepbelief import DBNClassifier
+from deepbelief.columns.cells import FEW_CELLS
+from deepbelief.columns.detection import Detector
+from deepbelief.columns.table import learn_table
 from deepbelief.data.loading import load_dataset
 from deepbelief.data.options import ReadOptions
 
@@ -83,3 +86,11 @@ def test_a_row_gives_the_same_result_alone_as_in_company(tmp_path_factory, table
     together = probabilities(model, table, name, folder)
     np.testing.assert_allclose(probabilities(model, table.iloc[rows], name, folder), together[rows], atol=1e-6)
     np.testing.assert_allclose(model.predict_proba(table.iloc[rows, :-1]), together[rows], atol=1e-6)
+
+
+@given(tables)
+def test_a_few_rows_are_parsed_as_many_are(table):
+    columns = learn_table(table, {"line": "category"}, Detector()).columns
+    for rows in table, table.astype(object), table.astype(str):
+        many = pd.concat([rows] * (FEW_CELLS // len(rows) + 1))
+        np.testing.assert_array_equal(columns.parse(rows[:2]), columns.parse(many)[:2])

@@ -71,6 +71,10 @@ class Column(ABC):
     def parse(self, cells: pd.Series, hint: DecimalHint = NO_HINT) -> np.ndarray:
         """Float64 values, with NaN for a missing cell."""
 
+    def plain_value(self, cell: Any) -> float | None:
+        """What `parse` gives for a cell that leaves no doubt, and else None."""
+        return None
+
     def encode(self, values: Tensor) -> Tensor:
         """From rows x `n_values` to rows x `n_inputs`. ONNX export traces this, so it must not branch on values."""
         raise NotImplementedError

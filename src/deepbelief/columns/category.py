@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from deepbelief.columns.base import NO_HINT, Column, DecimalHint, Part
-from deepbelief.columns.cells import factorize, few_words, is_text
+from deepbelief.columns.cells import factorize, is_text
 from deepbelief.columns.words import Vocabulary
 
 MOST_LEVELS = 200
@@ -45,13 +45,14 @@ class Category(Column):
         return Vocabulary(self.levels)
 
     def parse(self, cells: pd.Series, hint: DecimalHint = NO_HINT) -> np.ndarray:
-        if words := few_words(cells):
-            return np.array([*map(self._vocabulary.find, words)], float)
         codes, distinct = factorize(cells)
         return np.array([*map(self._vocabulary.find, distinct.tolist()), np.nan], float)[codes]
 
+    def plain_value(self, cell: Any) -> float | None:
+        return self._vocabulary.find(cell) if type(cell) in (str, int, bool) else None
+
     def encode(self, values: Tensor) -> Tensor:
-        return (values.float() == torch.arange(len(self.levels), dtype=torch.float32)).float()
+        return (values == torch.arange(len(self.levels), dtype=values.dtype)).float()
 
     def decode(self, measure: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         return inputs.argmax(1).astype(float) if self.levels else np.full(len(inputs), -1.0)

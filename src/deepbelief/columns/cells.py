@@ -26,12 +26,6 @@ def is_text(cells: pd.Series) -> bool:
     return pd.api.types.infer_dtype(cells) == "string"
 
 
-def few_words(cells: pd.Series) -> list[str] | None:
-    """The cells, if they are a few strings. Python reads those in less time than pandas takes to start."""
-    words: list = cells.array.tolist() if len(cells) <= FEW_CELLS else [None]
-    return words if all(type(word) is str for word in words) else None
-
-
 def factorize(cells: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """Each cell's place among the distinct ones, or -1 if it is null."""
     if cells.dtype.kind == "c":

@@ -10,7 +10,7 @@ import pandas as pd
 import scipy.sparse
 
 from deepbelief.columns.base import NO_HINT, Column, DecimalHint
-from deepbelief.columns.cells import Distinct, TwoReadings, few_words, is_text
+from deepbelief.columns.cells import Distinct, TwoReadings, is_text
 from deepbelief.columns.numerals import (
     MARKS,
     has_mark,
@@ -51,6 +51,9 @@ class Number(Column):
             distinct = Distinct(cells)
             values = self._values(distinct, self._readings(distinct), hint)
         return without_infinity(values, cells.name)
+
+    def plain_value(self, cell: Any) -> float | None:
+        return cell if type(cell) in (int, float) and not abs(cell) > 1e300 else None
 
     def _readings(self, distinct: Distinct) -> TwoReadings:
         return read_numerals(distinct)
@@ -137,10 +140,9 @@ class Flag(Number):
     def words(self) -> tuple[Any, ...] | None:
         return None if self.is_numeric else self.labels
 
-    def parse(self, cells: pd.Series, hint: DecimalHint = NO_HINT) -> np.ndarray:
-        if self.words and (words := few_words(cells)) and set(words) <= set(self.words):
-            return np.array([*map(self.words.index, words)], float)
-        return super().parse(cells, hint)
+    def plain_value(self, cell: Any) -> float | None:
+        words = self.words or ()
+        return words.index(cell) if type(cell) is str and cell in words else super().plain_value(cell)
 
     def _readings(self, distinct: Distinct) -> TwoReadings:
         return read_numerals(distinct, with_truths=True)

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from deepbelief.columns.cells import TEXT, Distinct, TwoReadings, few_words, note
+from deepbelief.columns.cells import TEXT, Distinct, TwoReadings, note
 
 MARKS = (".", ",")
 _ORNAMENTS = "[\\s$€£¥'\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}]"
@@ -35,8 +35,6 @@ def has_mark(cells: pd.Series, mark: str) -> bool:
     """Whether any text among the cells holds this mark."""
     if cells.dtype.kind != "O":
         return False
-    if words := few_words(cells):
-        return mark in "".join(words)
     if isinstance(cells.dtype, pd.StringDtype):
         return bool(cells.str.contains(mark, regex=False).any())
     return any(isinstance(cell, str) and mark in cell for cell in cells.to_numpy(object))

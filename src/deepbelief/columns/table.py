@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from deepbelief.columns.base import Column, DecimalHint
-from deepbelief.columns.cells import note
+from deepbelief.columns.cells import FEW_CELLS, note
 from deepbelief.columns.date import is_date_name
 from deepbelief.columns.detection import KINDS, Detector
 from deepbelief.columns.identifier import may_be_counter
@@ -51,10 +51,21 @@ class Columns:
 
     def parse(self, table: pd.DataFrame, decimal: str | None = None) -> np.ndarray:
         """The values of a table whose columns are these, in this order."""
-        pairs, hint = list(zip(self.kinds, (cells for _, cells in table.items()), strict=True)), DecimalHint(decimal)
+        values = self._plain_values(table) if 0 < len(table) <= FEW_CELLS else {}
+        rest = {position: table.iloc[:, position] for position in range(len(self)) if position not in values}
+        hint = DecimalHint(decimal)
         if decimal is None:
-            hint = DecimalHint(shown=_only(column.contrary_decimal(cells) for column, cells in pairs))
-        return _side_by_side([column.parse(cells, hint) for column, cells in pairs])
+            hint = DecimalHint(shown=_only(self[position].contrary_decimal(cells) for position, cells in rest.items()))
+        if not rest:
+            return np.array([*values.values()], np.float64).T.copy()
+        values |= {position: self[position].parse(cells, hint) for position, cells in rest.items()}
+        return _side_by_side([np.asarray(values[position], np.float64) for position in range(len(self))])
+
+    def _plain_values(self, table: pd.DataFrame) -> dict[int, Any]:
+        """Of the columns whose cells are all plain. Python reads a few in less time than pandas takes to start."""
+        by_column = zip(self.kinds, table.to_numpy(object).T.tolist(), strict=True)
+        found = ([*map(column.plain_value, cells)] for column, cells in by_column)
+        return {position: values for position, values in enumerate(found) if None not in values}
 
     def missing(self, values: np.ndarray) -> np.ndarray:
         """A mask of the cells that are missing and can be filled."""
