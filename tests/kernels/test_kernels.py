@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from deepbelief import DBNClassifier
-from deepbelief.kernels import private
+from deepbelief.kernels import private, products
 from deepbelief.kernels.noise import Noise
 from deepbelief.kernels.products import outer_sum, product
 from deepbelief.kernels.state import Stateful, UnsavableState, restore, snapshot
@@ -23,8 +24,12 @@ def test_products_match_float64_in_every_layout(m, k, n, flip_left, flip_right):
     left = noise.normal((k, m)).T if flip_left else noise.normal((m, k + 2))[:, :k]
     right, bias = noise.normal((n, k)).T if flip_right else noise.normal((k, n)), noise.normal((n,))
     expected = left.double() @ right.double()
-    assert_close(product(left, right, bias).double(), expected + bias, atol=1e-3, rtol=0)
-    assert_close(outer_sum(left.T, right).double(), expected, atol=1e-3, rtol=0)
+    for prefers_onednn in False, True:
+        with patch.object(products, "HAS_WIDE_ONEDNN", prefers_onednn):
+            assert_close(product(left, right, bias).double(), expected + bias, atol=1e-3, rtol=0)
+            assert_close(outer_sum(left.T, right).double(), expected, atol=1e-3, rtol=0)
+            stack = product(left, torch.stack([right, -right]), torch.stack([bias, -bias]))
+            assert_close(stack.double(), torch.stack([expected + bias, -expected - bias]), atol=1e-3, rtol=0)
 
 
 def test_cheap_noise_has_the_stated_moments():
@@ -49,8 +54,9 @@ def test_public_calls_stand_in_for_missing_private_ones(digits, monkeypatch, hid
         settings = {"pretrain_epochs": 1, "finetune_epochs": 1, "batch_size": 300, "weight_decay": 0.1}
         return DBNClassifier((100, 20), hidden_units=hidden_units, random_state=0, **settings).fit(*digits)
 
+    monkeypatch.setattr(products, "HAS_WIDE_ONEDNN", True)
     expected = fit().predict_proba(digits[0])
-    for name in "_LINEAR", "_SGD", "_ADAMW", "_SIGMOID_BACKWARD", "_RELU_BACKWARD":
+    for name in "_LINEAR", "_SGD", "_ADAMW", "_SIGMOID_BACKWARD", "_RELU_BACKWARD", "_BELOW_AUTOGRAD":
         monkeypatch.setattr(private, name, None)
     np.testing.assert_allclose(fit().predict_proba(digits[0]), expected, atol=2e-3)
 

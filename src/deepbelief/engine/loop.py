@@ -4,6 +4,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from deepbelief.engine.progress import ProgressBar
 from deepbelief.engine.ranks import Ranks
 from deepbelief.engine.rows import Rows
 from deepbelief.kernels.noise import Noise
+from deepbelief.kernels.private import without_autograd
 from deepbelief.kernels.state import Stateful, restore, snapshot
 from deepbelief.kernels.threads import threads_for
 
@@ -42,6 +44,7 @@ class Learner(ABC, Stateful):
     evaluations_per_step = 1  # an evaluation is one network run on one batch
     n_weights: float = math.inf  # that a step multiplies each row by, if that is its main work
     is_resumable = True  # False if part of the state is out of a snapshot's reach
+    uses_autograd = True  # a small step is a sixth faster if it says that it does not
     is_done = False  # set to stop before the budget is spent
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
@@ -139,7 +142,10 @@ class Run(Stateful):
         with ProgressBar(title, self.verbose and self.ranks.rank == 0 and budget.epochs != 0) as bar:
             while not position.is_finished and budget.spent(position.epoch, position.evaluations, position.seconds) < 1:
                 order = np.random.default_rng([seed, position.epoch]).permutation(n_rows)
-                with threads_for(batch_size * learner.n_weights):
+                with (
+                    threads_for(batch_size * learner.n_weights),
+                    (nullcontext if learner.uses_autograd else without_autograd)(),
+                ):
                     _run_epoch(learner, sources, order, batch_size, budget, position, bar)
                 figures = learner.end_epoch()
                 check_finite(figures, f"{title}, epoch {position.epoch}")

@@ -47,6 +47,7 @@ class Tuner(Learner):
     """Keeps each member's running loss and, given validation rows, one network's best weights so far."""
 
     unsaved = ("loss",)
+    uses_autograd = False
 
     def __init__(self, members: Members, examples: Examples, tuning: Tuning, run: Run) -> None:
         self.members, self.tuning, self.loss, self.ranks = members, tuning, tuning.loss, run.ranks

@@ -5,6 +5,7 @@ more than a small layer's whole batch.
 """
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from operator import attrgetter
 from typing import Any
 
@@ -19,12 +20,18 @@ def _find(path: str) -> Any:
         return None
 
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-_LINEAR = _find("ops.mkldnn._linear_pointwise.default") if _HAS_ONEDNN else None
-HAS_BFLOAT16 = _HAS_ONEDNN and (_find("cpu._is_avx512_bf16_supported") or bool)()
+HAS_WIDE_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_LINEAR = _find("ops.mkldnn._linear_pointwise.default") if torch.backends.mkldnn.is_available() else None
+HAS_BFLOAT16 = HAS_WIDE_ONEDNN and (_find("cpu._is_avx512_bf16_supported") or bool)()
 _SGD, _ADAMW = _find("_fused_sgd_"), _find("_fused_adamw_")
 _SIGMOID_BACKWARD = _find("ops.aten.sigmoid_backward.grad_input")
 _RELU_BACKWARD = _find("ops.aten.threshold_backward.grad_input")
+_BELOW_AUTOGRAD = _find("_C._AutoDispatchBelowADInplaceOrView")
+
+
+def without_autograd() -> AbstractContextManager:
+    """Spares this thread's calls their book-keeping, as `torch.inference_mode` does, but makes ordinary tensors."""
+    return (_BELOW_AUTOGRAD or nullcontext)()
 
 
 def onednn_product(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:

@@ -3,16 +3,18 @@
 import torch
 from torch import Tensor
 
-from deepbelief.kernels.private import HAS_BFLOAT16, onednn_product
+from deepbelief.kernels.private import HAS_BFLOAT16, HAS_WIDE_ONEDNN, onednn_product
 
-# torch.mm calls MKL, which on AMD processors runs at half the speed of the oneDNN kernels in the same wheel.
+# torch.mm calls MKL, which leaves the AVX-512 of AMD processors unused, and there runs at half the speed of the oneDNN
+# kernels in the same wheel. Without AVX-512, MKL is the faster by a tenth to a quarter.
 # oneDNN costs about 10 microseconds more a call, so small products stay with torch.mm.
 _ONEDNN_MIN_MULTIPLIES = 1_500_000
 
 
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:
     return (
-        left.numel() * right.shape[1] >= _ONEDNN_MIN_MULTIPLIES
+        HAS_WIDE_ONEDNN
+        and left.numel() * right.shape[1] >= _ONEDNN_MIN_MULTIPLIES
         and left.is_cpu
         and left.dtype is torch.float32
         and (right.is_contiguous() or right.T.is_contiguous())  # other strides fall to a slow reference kernel
@@ -21,7 +23,7 @@ def _suits_onednn(left: Tensor, right: Tensor) -> bool:
 
 def _suits_a_loop(left: Tensor, right: Tensor) -> bool:
     """A stack's float32 product goes to MKL whole. Members that are large or alone are faster one by one."""
-    is_large = left.shape[1] * left.shape[2] * right.shape[2] >= 4 * _ONEDNN_MIN_MULTIPLIES
+    is_large = HAS_WIDE_ONEDNN and left.shape[1] * left.shape[2] * right.shape[2] >= 4 * _ONEDNN_MIN_MULTIPLIES
     return (is_large or len(right) == 1) and left.is_cpu and left.dtype is torch.float32
 
 
@@ -39,6 +41,15 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `left @ right + bias`, as a new tensor. `right` and `bias` may be stacks, and then `left` may too."""
     if right.ndim == 3:
         left = left.expand(len(right), -1, -1)
+        if (
+            left.shape[1] == 1
+            and left.is_cpu
+            and left.dtype is torch.float32
+            and not left.requires_grad
+            and not right.requires_grad
+        ):
+            result = torch.from_numpy(left.numpy() @ right.numpy())  # for one row, nearly twice as fast as MKL
+            return result if bias is None else result.add_(bias.unsqueeze(1))
         if _suits_a_loop(left, right):
             biases = [None] * len(right) if bias is None else bias
             return stacked([product(*one) for one in zip(left, right, biases, strict=True)])

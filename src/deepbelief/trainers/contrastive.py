@@ -124,6 +124,8 @@ def _automatic_rate(layer: Layer, uses_adam: bool, batch_size: int, is_persisten
 
 
 class ContrastiveLearner(LayerLearner):
+    uses_autograd = False
+
     def __init__(self, settings: CD, task: Task) -> None:
         super().__init__(task)
         layer = self.layer
