@@ -53,3 +53,25 @@ def test_a_line_search_on_a_plateau_does_not_overflow():
     network = Network([torch.zeros(1, 2)], [torch.zeros(2)], [LINEAR])
     start = BatchLoss(network, SOFTMAX, torch.tensor([[1e-20], [-1e-20]]), torch.eye(2), torch.ones(2, 1), []).start()
     assert conjugate_gradient(start, 3).value <= start.value
+
+
+@pytest.mark.parametrize("filled", [0.0, 0.01, 0.2])
+def test_a_batch_of_mostly_zeros_has_the_same_loss_and_gradient_along_a_line(filled):
+    noise = Noise(0)
+    rows = noise.normal((300, 250)) * (noise.uniform((300, 250)) < filled)
+    weights, biases = (
+        [noise.normal((250, 150)) / 10, noise.normal((150, 3)) / 10],
+        [noise.normal((n,)) for n in (150, 3)],
+    )
+    network, labels = Network(weights, biases, [BERNOULLI, LINEAR]), noise.integers(3, (300,))
+    batch_loss = BatchLoss(network, SOFTMAX, rows, torch.eye(3)[labels], torch.ones(300, 1), [])
+    assert batch_loss.network.wirings != network.wirings
+    start = batch_loss.start()
+    found = start.along(noise.normal(start.parameters.shape))(0.05)
+    first, second, *own = leaves = [part.clone().requires_grad_() for part in found.network.parameters]
+    loss = torch.nn.functional.cross_entropy(
+        (rows @ first + own[0]).sigmoid() @ second + own[1], labels, reduction="sum"
+    )
+    assert found.value == pytest.approx(loss.item(), rel=1e-5)
+    expected = torch.cat([part.ravel() for part in torch.autograd.grad(loss, leaves)])
+    torch.testing.assert_close(found.gradient, expected, atol=1e-3, rtol=1e-4)

@@ -1,15 +1,30 @@
 """A network's loss on one batch as a function of its parameters, for line searches."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from deepbelief.kernels.flat import flatten, views_like
+from deepbelief.kernels.sparse import SparseMatrix
 from deepbelief.models.losses import Loss
 from deepbelief.models.network import Masks, Network
+from deepbelief.models.wiring import Wiring
+
+
+class _SparseBatch(Wiring):
+    """The first layer's wiring for one batch alone, such as one of digits, whose rows are mostly zeros."""
+
+    def __init__(self, rows: SparseMatrix) -> None:
+        self.rows, self.columns = rows, rows.transposed()
+
+    def up(self, rows: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+        return self.rows @ weights if bias is None else (self.rows @ weights).add_(bias)
+
+    def gradient(self, rows: Tensor, hidden: Tensor) -> Tensor:
+        return self.columns @ hidden
 
 
 @dataclass(eq=False)
@@ -27,6 +42,9 @@ class BatchLoss:
         # In float32 the loss of rows that are well learnt is rounding noise, on which line searches flounder.
         precision = torch.float32 if self.inputs.is_mps else torch.float64  # Apple GPUs have no float64
         self.targets, self.weights = self.targets.to(precision), self.weights.to(precision)
+        first, *others = self.network.wirings
+        if first.is_dense and (rows := SparseMatrix.if_faster(self.inputs, len(self.network.biases[0]))):
+            self.network = replace(self.network, wirings=[_SparseBatch(rows), *others])
 
     @property
     def resolution(self) -> float:
