@@ -81,35 +81,34 @@ def read_out():
         row(name, *map(spread, np.transpose(errors)), np.median(times))
 
 
-def classification():
-    """Test error in % of 784-256-128-10 with binary units, after the same plain fine-tuning.
+def _fine_tuned(name, lengths, **settings):
+    """Test error in % of one 784-256-128-10 network, after three passes a layer over all 60,000 images."""
+    data, cells = images("mnist"), []
+    settings |= {"cv": None, "finetune_unlabeled": False, "pretrain_epochs": 0 if name == "none" else 3}
+    for n_labels, epochs in lengths:
+        errors = []
+        for seed in SEEDS:
+            known, rest = np.split(np.random.default_rng(seed).permutation(len(data)), [n_labels])
+            model = DBNClassifier((256, 128), finetune_epochs=epochs, random_state=seed, **settings)
+            model.fit(data.X[known], data.y[known], X_unlabeled=data.X[rest] if len(rest) else None)
+            errors.append(error(model, data.test.X, data.test.y))
+        cells.append(spread(errors))
+    row(name, *cells)
 
-    Pre-training makes three passes a layer over all 60,000 images.
-    """
-    data = images("mnist")
-    trainers = {"none": "cd", "CD": "cd", "Gradient": "gradient", "ES": ES(), "ES, denoising": ES(fitness="denoising")}
-    plain = {
-        "cv": None,
-        "finetune_unlabeled": False,
-        "hidden_units": "bernoulli",
-        "adversarial_radius": 0.0,
-        "weight_decay": 0.01,
-        "dropout": 0.0,
-        "input_dropout": 0.0,
-    }
-    for name, trainer in trainers.items():
-        cells = []
-        for n_labels, epochs in (100, 100), (1000, 50), (len(data), 8):
-            errors = []
-            for seed in SEEDS:
-                known, rest = np.split(np.random.default_rng(seed).permutation(len(data)), [n_labels])
-                lengths = {"pretrain_epochs": 0 if name == "none" else 3, "finetune_epochs": epochs}
-                model = DBNClassifier((256, 128), trainer=trainer, random_state=seed, **lengths, **plain)
-                model.fit(data.X[known], data.y[known], X_unlabeled=data.X[rest] if len(rest) else None)
-                errors.append(error(model, data.test.X, data.test.y))
-            cells.append(spread(errors))
-        row(name, *cells)
+
+def classification(names=("none", "CD", "Gradient", "reconstruction", "denoising", "sparse")):
+    """With binary units and plain fine-tuning."""
+    plain = {"adversarial_radius": 0.0, "weight_decay": 0.01, "dropout": 0.0, "input_dropout": 0.0}
+    for name in names:
+        trainer = {"none": "cd", "CD": "cd", "Gradient": "gradient"}.get(name) or ES(fitness=name)
+        _fine_tuned(name, ((100, 100), (1000, 50), (60_000, 8)), trainer=trainer, hidden_units="bernoulli", **plain)
+
+
+def default_classification():
+    """With the default units and fine-tuning."""
+    for trainer in "cd", "es":
+        _fine_tuned(trainer, ((1000, 50), (60_000, 8)), trainer=trainer)
 
 
 if __name__ == "__main__":
-    main(full_size, paper_size, million, million_memory, hard_codes, read_out, classification)
+    main(full_size, paper_size, million, million_memory, hard_codes, read_out, classification, default_classification)

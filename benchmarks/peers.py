@@ -16,8 +16,11 @@ from scipy.stats import ortho_group
 from sklearn.neural_network import BernoulliRBM
 
 from deepbelief import RBM, BoostedDBNClassifier, Conv, DBNClassifier
+from deepbelief.kernels.products import outer_sum, product
+from deepbelief.kernels.threads import threads_for
 from deepbelief.models.fitness import Fitness
 from deepbelief.optimizers import DiagonalCMA, FullCMA, LimitedCMA
+from deepbelief.optimizers.ask_tell import default_population
 from deepbelief.trainers import CMAES, GA
 
 MOST_EVALUATIONS = 1_000_000
@@ -61,10 +64,20 @@ def learnergy_epoch(X, layer, batch_size):
         model.fit(rows, batch_size, epochs=1)
 
 
+def products_alone(X, n_hidden, batch_size):
+    """Those of an epoch of CD-1, on one batch that stays in the cache."""
+    rows, weights = torch.from_numpy(X[: 2 * batch_size]).to(DEVICE), torch.rand(X.shape[1], n_hidden, device=DEVICE)
+    hidden, batch = product(rows, weights), rows[:batch_size]
+    with threads_for(batch_size * weights.numel()):
+        for _ in range(0, len(X), batch_size):
+            product(product(product(batch, weights), weights.T), weights)
+            outer_sum(rows, hidden)
+
+
 def cd():
     """Seconds for a whole one-epoch fit, set-up included, and for our epoch alone."""
     full, small = images("mnist").X, images("mnist").shrunk(7).X
-    row("work", "ours", "BernoulliRBM", "rbms", "learnergy", "times the fastest", "our epoch alone")
+    row("work", "ours", "BernoulliRBM", "rbms", "learnergy", "times the fastest", "our epoch", "its products")
     for X, n_hidden, batch_size in (
         (full, 500, 100),
         (small, 30, 100),
@@ -77,14 +90,16 @@ def cd():
             "sklearn": partial(BernoulliRBM(n_hidden, n_iter=1, batch_size=batch_size).fit, X),
             "rbms": partial(rbms_epoch, X, n_hidden, batch_size),
             "learnergy": partial(learnergy_epoch, X, n_hidden, batch_size),
+            "products": partial(products_alone, X, n_hidden, batch_size),
         }
-        ours, *others = median_seconds(works).values()
+        ours, *others, products = median_seconds(works).values()
         row(
             f"{X.shape[1]} x {n_hidden}, batch {batch_size}",
             ours,
             *others,
             min(others) / ours,
             model.history_[0]["seconds"],
+            products,
         )
 
 
@@ -122,6 +137,32 @@ def pycma_generation(X, n_hidden):
     return (time.perf_counter() - start) / period
 
 
+def evosax_generation(X, n_hidden, population_size, length=5):
+    """Seconds a generation, in a compiled scan. It decomposes the covariance every time, so a few are typical."""
+    import jax
+    from evosax.algorithms import CMA_ES
+
+    def error(one, rows):
+        hidden = jax.nn.sigmoid(rows @ one["weights"] + one["hidden"])
+        return ((jax.nn.sigmoid(hidden @ one["weights"].T + one["visible"]) - rows) ** 2).sum(1).mean()
+
+    def generation(state, step):
+        keys, rows = jax.random.split(step[0]), step[1]
+        candidates, state = search.ask(keys[0], state, search.default_params)
+        errors = jax.vmap(error, (0, None))(candidates, rows)
+        return search.tell(keys[1], candidates, errors, state, search.default_params)[0], None
+
+    with jax.default_device(jax.devices("cpu" if DEVICE == "cpu" else "gpu")[0]):
+        shapes = {"weights": (X.shape[1], n_hidden), "visible": X.shape[1], "hidden": n_hidden}
+        start, key = {name: jax.numpy.zeros(shape) for name, shape in shapes.items()}, jax.random.key(0)
+        search = CMA_ES(population_size, start)
+        state = search.init(key, start, search.default_params)
+        steps = jax.random.split(key, length), X[: 100 * length].reshape(length, 100, -1)
+        run = jax.jit(partial(jax.lax.scan, generation))
+        state, _ = jax.block_until_ready(run(state, steps))
+        return timed(lambda: jax.block_until_ready(run(state, steps)))[1] / length
+
+
 def generations():
     """Milliseconds a generation, fitness included."""
     small = images("mnist").shrunk(7).X
@@ -130,7 +171,10 @@ def generations():
         model = RBM(n_hidden, trainer=CMAES(covariance="full"), n_iter=1, device=DEVICE)
         pairs = [(timed(partial(model.fit, X))[1] / 600, pycma_generation(X, n_hidden)) for _ in range(3)]
         ours, theirs = np.median(pairs, axis=0) * 1000
-        row(f"CMA-ES, D = {len(model.layers_[0].flatten())}, against pycma", ours, theirs, theirs / ours)
+        size = len(model.layers_[0].flatten())
+        row(f"CMA-ES, D = {size}, against pycma", ours, theirs, theirs / ours)
+        theirs = 1000 * evosax_generation(X, n_hidden, default_population(size))
+        row("the same against evosax", ours, theirs, theirs / ours)
     model = RBM(30, trainer=GA(population_size=390), n_iter=1)
     population, rows = model.fit(small[:100]).layers_[0].unflatten(torch.randn(390, 1549) / 3), torch.from_numpy(small)
     works = {
