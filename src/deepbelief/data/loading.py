@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 from deepbelief.columns.base import DecimalHint
 from deepbelief.columns.cells import note
@@ -41,7 +42,10 @@ def load_dataset(source: str | Path, options: ReadOptions | None = None) -> Data
     options = options or ReadOptions()
     (found,) = _read(source, options, _n_channels(options.model))
     if isinstance(found, pd.DataFrame):
-        return _from_table(found, options)
+        data = _from_table(found, options)
+        del found
+        pyarrow.default_memory_pool().release_unused()  # Arrow would keep the text's memory, which is most of it
+        return data
     if (column := options.time or options.group) and found.split_column is None:
         raise ValueError(f"{source} has no named columns, so its rows cannot be split by {column!r}.")
     return found
