@@ -16,7 +16,7 @@ from deepbelief.engine.rows import Rows
 from deepbelief.finetuning import recipe
 from deepbelief.finetuning.examples import Examples, InputLayout
 from deepbelief.finetuning.members import new_members
-from deepbelief.finetuning.recipe import Setting
+from deepbelief.finetuning.recipe import PRESETS, Setting
 from deepbelief.finetuning.search import SettingSearch
 from deepbelief.finetuning.tuners import AdamTuner, Tuning, finetune
 from deepbelief.finetuning.voting import Candidate, Judge
@@ -270,3 +270,14 @@ def test_a_rival_must_be_clearly_better_at_its_best_confidence():
     assert right.loss < timid.loss
     assert not judge.is_clearly_better(right, timid)
     assert judge.is_clearly_better(timid, blind)
+
+
+def test_the_fast_preset_takes_one_split_of_very_many_rows(digits, monkeypatch):
+    def n_networks():
+        model = DBNClassifier((8,), preset="fast", finetune_epochs=1, random_state=0).fit(*digits)
+        return len(model.predictor_.networks)
+
+    assert n_networks() % 3 == 0
+    monkeypatch.setitem(PRESETS, "fast", replace(PRESETS["fast"], most_folded_rows=1000))
+    monkeypatch.setattr("deepbelief.finetuning.committee._MOST_VOTERS", 1)
+    assert n_networks() == 1

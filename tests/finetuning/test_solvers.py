@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,7 @@ from deepbelief.engine.rows import Rows
 from deepbelief.finetuning.examples import Examples
 from deepbelief.finetuning.members import Members
 from deepbelief.finetuning.recipe import Setting
+from deepbelief.finetuning.regularisers import Regularisers
 from deepbelief.finetuning.tuners import Tuning, finetune
 from deepbelief.kernels.noise import Noise
 from deepbelief.models.losses import SQUARED
@@ -82,3 +85,12 @@ def test_each_regulariser_makes_a_fit_to_noise_less_sure(rng, solver, setting):
     }
     plain, held_back = (DBNClassifier((32,), **shared, **options).fit(X, y) for options in (none, none | setting))
     assert log_loss(y, held_back.predict_proba(X)) > log_loss(y, plain.predict_proba(X)) + 0.05
+
+
+@pytest.mark.parametrize(("is_large", "n_pushes"), [(False, 6), (True, 3)])
+def test_many_labelled_pictures_are_pushed_at_every_second_step(digits, monkeypatch, is_large, n_pushes):
+    monkeypatch.setattr("deepbelief.finetuning.recipe.is_large", lambda *_: is_large)
+    settings = {"pretrain_epochs": 0, "finetune_epochs": 1, "batch_size": 100, "adversarial_radius": 0.5}
+    with patch.object(Regularisers, "push", autospec=True, side_effect=Regularisers.push) as push:
+        DBNClassifier((8,), cv=None, **settings).fit(digits[0][:600], digits[1][:600])
+    assert push.call_count == n_pushes

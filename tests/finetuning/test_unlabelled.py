@@ -94,3 +94,17 @@ def test_the_decoder_helps_a_regression_on_noisy_copies_of_a_few_causes(monkeypa
         return 1 - model.score(X[2000:], y[2000:])
 
     assert loss(recipe._TAUGHT_TABLES[1]["denoising_weight"]) < 0.9 * loss(0.0)
+
+
+def test_the_best_preset_denoises_labelled_pictures(digits, monkeypatch):
+    monkeypatch.setattr("deepbelief.estimators.supervised.is_large", lambda *_: True)
+    (X, y), plain = digits, {"adversarial_radius": 0.0, "finetune_epochs": 40, "pretrain_epochs": 0, "cv": None}
+    damaged = X[1::2] * (np.random.default_rng(0).random(X[1::2].shape) > 0.3)
+
+    def error():
+        model = DBNClassifier((64, 64), preset="best", random_state=0, **plain).fit(X[::2], y[::2])
+        return 1 - model.score(damaged, y[1::2])
+
+    denoised = error()
+    monkeypatch.setitem(recipe.PRESETS, "best", replace(recipe.PRESETS["best"], denoises=False))
+    assert denoised < 0.9 * error()

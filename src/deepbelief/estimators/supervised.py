@@ -350,7 +350,7 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
             return splitting.dealt(max(round(1 / self.validation_fraction), 2), strata, are_classes, groups, seed)[:1]
         if not isinstance(self.cv, str):
             return splitting.dealt(self.cv, strata, are_classes, groups, seed)
-        if not is_big:
+        if not is_big and n_rows <= PRESETS[self.preset].most_folded_rows:
             folds = splitting.dealt(PRESETS[self.preset].n_folds, strata, are_classes, groups, seed)
             return [Split(train, held[fixed_sample(len(held), splitting.MOST_JUDGED)]) for train, held in folds]
         return splitting.dealt(round(1 / splitting.large_data_share(n_rows)), strata, are_classes, groups, seed)[:1]

@@ -121,10 +121,9 @@ class Committee:
         )
 
     @cached_property
-    def pool(self) -> Pool | None:
+    def pool(self) -> Pool:
         problem, teaching = self.problem, self.plan.teaching
-        if teaching is None or problem.examples.unlabelled is None:
-            return None
+        assert teaching is not None
         return Pool.of(problem.examples, problem.splits, teaching, problem.layout.owners, problem.loss is SOFTMAX)
 
     def tuning(self, settings: tuple[Setting, ...], length: float = 1.0) -> Tuning:
@@ -143,6 +142,7 @@ class Committee:
             marks,
             True,
             self.pool if any(one.uses_unlabelled for one in settings) else None,
+            plan.push_every,
         )
 
     def train(

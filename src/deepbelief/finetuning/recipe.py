@@ -47,7 +47,7 @@ class Teaching(Fixed):
     """How unlabelled rows are corrupted, and what their targets are."""
 
     batch_size: int
-    weight: float = 1.0  # times the member's own
+    weight: float = 1.0  # of consistency, times the member's own
     push: float = 0.0  # times the member's adversarial radius
     swapped: float = 0.0  # the share of cells taken from another row
     dropped: float = 0.0
@@ -85,6 +85,7 @@ class Plan:
     continuations: tuple[tuple[int, float], ...] = ()  # how many settings go on, and for how many first rounds
     is_race: bool = False  # the first round is a short trial, after which one setting goes on alone
     stage_length: float = 1.0  # of a boosting stage, in first rounds
+    push_every: int = 1  # steps
     teaching: Teaching | None = None
     pupil: Setting | None = None  # learns from unlabelled rows after a race, for `stage_length` first rounds
     fixed: frozenset[str] = frozenset()  # what the user gave
@@ -137,10 +138,9 @@ BOLD_TEACHING = Teaching(
     batch_size=128, weight=3.0, push=1.0, sharpness=2.0, trust=1.0, trusted_until=0.25, otherwise=GENTLE_TEACHING
 )
 _TABLE_TEACHING = Teaching(batch_size=64, swapped=0.1, sharpness=1.3, trust=0.3, trusted_until=math.inf)
-_TAUGHT_TABLES: tuple[dict[str, Any], ...] = (
-    {"unlabelled_weight": 0.5},
-    {"denoising_weight": 10.0},
-)
+_DENOISING = Teaching(batch_size=128, weight=0.0, dropped=0.3)
+_DENOISED: dict[str, Any] = {"denoising_weight": 10.0}
+_TAUGHT_TABLES = ({"unlabelled_weight": 0.5}, _DENOISED)
 _STREAMED = Setting(learning_rate=0.006, weight_decay=0.05)
 
 
@@ -158,13 +158,27 @@ class _Preset:
     depth: int  # of a stage
     multiplies: float  # in all forward passes of a convolutional fit, at most
     bank_filters: int
+    most_folded_rows: float = math.inf  # above these, one split takes the place of the folds
+    denoises: bool = False  # labelled pixels too, which doubles the time
 
 
 PRESETS = {
-    "fast": _Preset(2, 3, (128, 128), 300, (), 0, (384, 256), 0.4, (16, 32, 64), 1, 3e11, 64),
+    "fast": _Preset(2, 3, (128, 128), 300, (), 0, (384, 256), 0.4, (16, 32, 64), 1, 3e11, 64, 200_000),
     "balanced": _Preset(4, 5, (128, 128), 500, ((2, 1.0),), 0, (768, 384), 1.0, (32, 64, 128), 1, 3e12, 512),
     "best": _Preset(
-        8, 5, (128, 128, 128), 700, ((3, 1.0), (2, 2.0)), 3, (1024, 512), 4.0, (32, 64, 128), 2, 2.5e13, 512
+        8,
+        5,
+        (128, 128, 128),
+        700,
+        ((3, 1.0), (2, 2.0)),
+        3,
+        (1024, 512),
+        4.0,
+        (32, 64, 128),
+        2,
+        2.5e13,
+        512,
+        denoises=True,
     ),
 }
 _TRIAL_SHARE = 0.08  # of the steps on large data, which each setting gets before the best goes on alone
@@ -197,6 +211,7 @@ def choose_plan(given: dict[str, Any], situation: Situation, examples: Examples)
     pretrain_steps = preset.wide_length * np.clip(n_all / 50, 100, 2000) * (10 if is_classic else 1)
     settings = _settings(given, situation, examples, sizes)
     is_used = any(setting.is_pretrained for setting in settings)
+    teaching = BOLD_TEACHING if situation.is_intensity and situation.has_classes else _TABLE_TEACHING
     plan = Plan(
         sizes,
         given.get("pretrain_epochs", epochs_for(pretrain_steps, n_all, PRETRAIN_BATCH) * is_used),
@@ -205,12 +220,15 @@ def choose_plan(given: dict[str, Any], situation: Situation, examples: Examples)
         settings,
         situation.solver,
         is_single=situation.is_single,
-        teaching=BOLD_TEACHING if situation.is_intensity and situation.has_classes else _TABLE_TEACHING,
+        # With many labelled pictures, clean steps in between cost a third less and do as well on held-out rows.
+        push_every=2 if situation.is_intensity and is_large(n_rows, (examples.inputs.width,)) else 1,
+        teaching=teaching if situation.is_taught else _DENOISING,
         fixed=frozenset(given),
     )
     if plan.is_single or "finetune_epochs" in given:
         return plan
-    if situation.is_large and (pupil := next((one for one in plan.settings if one.uses_unlabelled), None)):
+    if situation.is_large and situation.is_taught:
+        pupil = next(one for one in plan.settings if one.uses_unlabelled)
         first = round(min(preset.wide_length, 1) * max(500, 10 * math.sqrt(n_rows)))
         others = tuple(one for one in plan.settings if not one.uses_unlabelled)
         return replace(plan, settings=others, steps=first, is_race=True, pupil=pupil, stage_length=steps / first)
@@ -243,6 +261,8 @@ def _settings(
     ]
     pushed, dropped, streamed = (replace(one, learning_rate=wide_rate) for one in (_PUSHED, _DROPPED, _STREAMED))
     pixels = [pushed, dropped] if situation.has_classes else [dropped]
+    if PRESETS[situation.preset].denoises and situation.has_classes and not situation.is_taught:
+        pixels = [replace(one, **_DENOISED) for one in pixels] if situation.is_large else pixels
     if situation.solver == "cg":
         settings = [Setting()]
     elif situation.streams:

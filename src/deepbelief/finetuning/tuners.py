@@ -41,6 +41,7 @@ class Tuning(Fixed):
     marks: tuple[float, ...] = ()  # the shares of the length at which to keep the averaged weights
     may_round: bool = False  # take the products in bfloat16, where that is faster
     unlabelled: Pool | None = None
+    push_every: int = 1  # the labelled rows get their adversarial push once in this many steps
 
 
 class Tuner(Learner):
@@ -96,6 +97,7 @@ class DescentTuner(Tuner):
         super().__init__(members, examples, tuning, run)
         multiplies = self.n_weights * min(tuning.batch_size, len(examples.inputs))
         self.dtype = working_dtype(run.device, multiplies) if tuning.may_round else torch.float32
+        self.steps = 0
 
     @abstractmethod
     def update(self, network: Network, trace: Trace, deltas: list[Tensor], clock: Clock) -> None: ...
@@ -108,7 +110,10 @@ class DescentTuner(Tuner):
         rows, targets, weights = map(self.ranks.part, batch)
         network, regularisers = self.members.network.in_dtype(self.dtype), self.regularisers
         targets, weights = self.for_members(targets, len(self.members.offset)), self.for_members(weights, 1)
-        inputs = regularisers.adversarial(network, regularisers.inputs(rows, self.dtype), targets)
+        inputs = regularisers.inputs(rows, self.dtype)
+        if self.steps % self.tuning.push_every == 0:
+            inputs = regularisers.adversarial(network, inputs, targets)
+        self.steps += 1
         trace = network.forward(inputs, regularisers.masks(network, len(rows)))
         losses, gradient = self.loss.with_gradient(trace.outputs.float() + self.members.offset, targets)
         self.loss_sums += (losses * weights[..., 0]).sum(1)
@@ -124,7 +129,6 @@ class AdamTuner(DescentTuner):
         self.optimizers = [
             AdamW(list(own), setting.weight_decay) for own, setting in zip(by_setting, settings, strict=True)
         ]
-        self.steps = 0
         if members.gates:
             self.gate_optimizer = AdamW([torch.zeros_like(members.gates.values)])  # its parameter receives each move
             pairs = members.offset.new_tensor([[setting.gate_rate, setting.gate_penalty] for setting in settings])
@@ -147,7 +151,6 @@ class AdamTuner(DescentTuner):
             for gradient, more in zip(gradients, self.unlabelled.gradients(network, progress, pace), strict=True):
                 gradient[self.unlabelled.span] += more
         gradients = self.ranks.average_(gradients)
-        self.steps += 1
         if self.steps % _SLOW_STEP == 0:
             self._move_gates(gradients[0], pace)
         by_setting = zip(*(gradient.split(self.regularisers.n_folds) for gradient in gradients), strict=True)

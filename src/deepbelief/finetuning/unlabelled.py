@@ -1,4 +1,4 @@
-"""What fine-tuning learns from rows without labels."""
+"""What fine-tuning learns from the inputs alone, and so from rows without labels too."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ _MOST_GRAPH_LABELS = 5000
 
 @dataclass(frozen=True)
 class Pool(Fixed):
-    """The unlabelled rows, on the device, and what is known of them beforehand."""
+    """The rows that teach without labels, on the device, and what is known of them beforehand."""
 
     rows: Tensor
     teaching: Teaching
@@ -36,13 +36,15 @@ class Pool(Fixed):
     def of(
         cls, examples: Examples, splits: list[Split], teaching: Teaching, owners: Tensor, has_classes: bool
     ) -> "Pool":
-        """Each fold's guesses come from its own training labels alone."""
-        assert examples.unlabelled is not None
+        """Each fold's guesses come from its own training labels alone.
+
+        Labelled rows join only to be denoised: taught their own classes, the held-out ones would flatter a member.
+        """
+        source = examples.unlabelled if teaching.weight else examples.all_inputs
+        assert source is not None
         width = max(examples.inputs.width, 20 * examples.targets.width * len(splits))  # a row has about 20 links
-        rows = examples.unlabelled.subset(
-            fixed_sample(len(examples.unlabelled), min(_MOST_ROWS, _MOST_CELLS // width))
-        ).collect()
-        if not has_classes:
+        rows = source.subset(fixed_sample(len(source), min(_MOST_ROWS, _MOST_CELLS // width))).collect()
+        if not (has_classes and teaching.weight):
             return cls(rows, teaching, owners)
         chosen = fixed_sample(len(examples.inputs), _MOST_GRAPH_LABELS)
         known = examples.subset(chosen)
