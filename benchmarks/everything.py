@@ -10,9 +10,20 @@ import numpy as np
 import pandas as pd
 import torch
 from common import images, main, median_seconds, row, table, timed
-from torch.utils.flop_counter import FlopCounterMode
+from torch.overrides import TorchFunctionMode
 
-from deepbelief import DBN, RBM, BoostedDBNClassifier, DBNAutoencoder, DBNClassifier, DBNRegressor, load, save
+from deepbelief import (
+    DBM,
+    DBN,
+    RBM,
+    BoostedDBNClassifier,
+    BoostedDBNRegressor,
+    DBNAutoencoder,
+    DBNClassifier,
+    DBNRegressor,
+    load,
+    save,
+)
 from deepbelief.kernels.products import product
 
 CALL_SECONDS = 1e-4  # about what scikit-learn's input checks take
@@ -23,13 +34,19 @@ def peak_flops():
     return 2 * 2048**3 / median_seconds({"product": partial(product, square, square)}, 5)["product"]
 
 
-def flops(work):
-    def linear(rows, weights, *_, **__):
-        return 2 * rows[0] * weights.numel()
+class Flops(TorchFunctionMode):
+    """Of dense products. PyTorch's own counter takes minutes over a fit of many small steps."""
 
-    with FlopCounterMode(display=False, custom_mapping={torch.ops.mkldnn._linear_pointwise: linear}) as counter:
-        work()
-    return counter.get_total_flops()
+    def __init__(self, work):
+        self.total = 0
+        with self:
+            work()
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result, name = function(*args, **kwargs or {}), getattr(function, "__name__", "")
+        if name in ("mm", "bmm", "matmul", "addmm", "baddbmm") or name.startswith("_linear_pointwise"):
+            self.total += 2 * result.numel() * args["add" in name].shape[-1]
+        return result
 
 
 def calls(X, y, width):
@@ -54,17 +71,49 @@ def calls(X, y, width):
             yield f"{type(model).__name__}.log_likelihood", partial(model.log_likelihood, X, n_steps=100)
 
 
-def methods():
+def table_calls(n_rows):
+    """On a DataFrame of numbers, categories and gaps, with default layers and one pass."""
+    X = table("credit", 0)[0].sample(n_rows, replace=True, random_state=0).reset_index(drop=True)
+    amounts = X.select_dtypes("number").columns
+    X[amounts] *= np.random.default_rng(0).normal(1, 0.03, X[amounts].shape)
+    y, tuned = X.pop(amounts[-1]), {"pretrain_epochs": 1, "finetune_epochs": 1, "random_state": 0}
+    given = X.iloc[0, :2].dropna().to_dict()
+    for model, methods in [
+        (
+            RBM(n_iter=1, unroll_steps=300),
+            "transform reconstruct impute anomaly_score anomaly_shares flag_anomalies score_samples",
+        ),
+        (DBN(pretrain_epochs=1, unroll_steps=300), "transform impute anomaly_score"),
+        (DBM(pretrain_epochs=1, joint_epochs=1), "transform impute anomaly_score"),
+        (DBNRegressor(**tuned), "predict predict_interval transform"),
+        (BoostedDBNRegressor(**tuned), "predict"),
+    ]:
+        name = type(model).__name__
+        yield f"{name}.fit", partial(model.fit, X, y)
+        yield from ((f"{name}.{method}", partial(getattr(model, method), X)) for method in methods.split())
+        if hasattr(model, "sample"):
+            yield f"{name}.sample, given", partial(model.sample, n_rows // 100, given=given)
+
+
+def _beside_floors(inputs, repeats=3):
     """The floor is a method's matrix products at the machine's peak, plus 0.1 ms."""
-    peak, results, (X, _, y, _) = peak_flops(), [], table("vehicle", 0)
-    large = images("mnist").rows(slice(10_000))
-    for size, data in {"small": (X.to_numpy(float), y, 128), "large": (large.X, large.y, 500)}.items():
-        for name, work in calls(*data):
-            floor, seconds = flops(work) / peak + CALL_SECONDS, median_seconds({name: work})[name]
+    peak, results = peak_flops(), []
+    for size, works in inputs.items():
+        for name, work in works:
+            floor, seconds = Flops(work).total / peak + CALL_SECONDS, median_seconds({name: work}, repeats)[name]
             results.append((seconds / floor, name, size, 1000 * seconds, 1000 * floor))
     row("times the floor", "method", "input", "ms", f"floor at {peak / 1e9:.0f} GFLOP/s")
     for result in sorted(results, reverse=True):
         row(*result)
+
+
+def methods():
+    (X, _, y, _), large = table("vehicle", 0), images("mnist").rows(slice(10_000))
+    _beside_floors({"small": calls(X.to_numpy(float), y, 128), "large": calls(large.X, large.y, 500)})
+
+
+def table_methods():
+    _beside_floors({f"{n_rows:,} rows": table_calls(n_rows) for n_rows in (5000, 50_000)}, repeats=1)
 
 
 def _python(*arguments):
@@ -157,4 +206,4 @@ def large():
 
 
 if __name__ == "__main__":
-    main(methods, commands, growth, large)
+    main(methods, table_methods, commands, growth, large)
