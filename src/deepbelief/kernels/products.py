@@ -41,15 +41,6 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `left @ right + bias`, as a new tensor. `right` and `bias` may be stacks, and then `left` may too."""
     if right.ndim == 3:
         left = left.expand(len(right), -1, -1)
-        if (
-            left.shape[1] == 1
-            and left.is_cpu
-            and left.dtype is torch.float32
-            and not left.requires_grad
-            and not right.requires_grad
-        ):
-            result = torch.from_numpy(left.numpy() @ right.numpy())  # for one row, nearly twice as fast as MKL
-            return result if bias is None else result.add_(bias.unsqueeze(1))
         if _suits_a_loop(left, right):
             biases = [None] * len(right) if bias is None else bias
             return stacked([product(*one) for one in zip(left, right, biases, strict=True)])
