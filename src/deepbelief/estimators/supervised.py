@@ -66,7 +66,7 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
     preset : {"fast", "balanced", "best"}
         How much time to spend.
     cv : "auto", int, splitter or None
-        The folds over which members are trained and judged. None is exactly one network. "auto" is five folds, one
+        The folds over which members are trained and judged. None is exactly one network. "auto" is a few folds, one
         split on large data, and None with `solver="cg"`, `head_epochs` or `early_stopping`.
     pretrain_epochs : int or "auto"
         Passes for each layer. 0 is the control without pre-training.
