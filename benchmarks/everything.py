@@ -31,7 +31,7 @@ CALL_SECONDS = 1e-4  # about what scikit-learn's input checks take
 
 def peak_flops():
     square = torch.rand(2048, 2048)
-    return 2 * 2048**3 / median_seconds({"product": partial(product, square, square)}, 5)["product"]
+    return 2 * 2048**3 / min(timed(partial(product, square, square))[1] for _ in range(30))
 
 
 class Flops(TorchFunctionMode):
@@ -53,7 +53,7 @@ def calls(X, y, width):
     """Each model's fit comes before its other methods."""
     sizes, short = (width, width // 2), {"pretrain_epochs": 1, "random_state": 0}
     tuned = short | {"finetune_epochs": 1}
-    fixed, numbers = tuned | {"weight_decay": 0.01}, pd.factorize(y)[0]
+    fixed, numbers = tuned | {"weight_decay": 0.01, "cv": None}, pd.factorize(y)[0]
     gappy = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
     for trainer in "pcd", "es", "gradient", "cmaes", "ga":
         rows = X[:500] if trainer in ("cmaes", "ga") else X
@@ -65,7 +65,7 @@ def calls(X, y, width):
         for method, given in (arguments | dict.fromkeys(by_row.split(), (X,))).items():
             if hasattr(model, method):
                 yield f"{type(model).__name__}.{method}", partial(getattr(model, method), *given)
-        if hasattr(model, "transform"):
+        if hasattr(model, "inverse_transform"):
             yield f"{type(model).__name__}.inverse_transform", partial(model.inverse_transform, model.transform(X))
         if hasattr(model, "log_likelihood"):
             yield f"{type(model).__name__}.log_likelihood", partial(model.log_likelihood, X, n_steps=100)
@@ -95,12 +95,12 @@ def table_calls(n_rows):
             yield f"{name}.sample, given", partial(model.sample, n_rows // 100, given=given)
 
 
-def _beside_floors(inputs, repeats=3):
-    """The floor is a method's matrix products at the machine's peak, plus 0.1 ms."""
+def _beside_floors(inputs):
+    """The floor is a method's matrix products at the machine's peak, plus 0.1 ms. Counting them is the warm-up."""
     peak, results = peak_flops(), []
     for size, works in inputs.items():
         for name, work in works:
-            floor, seconds = Flops(work).total / peak + CALL_SECONDS, median_seconds({name: work}, repeats)[name]
+            floor, seconds = Flops(work).total / peak + CALL_SECONDS, timed(work)[1]
             results.append((seconds / floor, name, size, 1000 * seconds, 1000 * floor))
     row("times the floor", "method", "input", "ms", f"floor at {peak / 1e9:.0f} GFLOP/s")
     for result in sorted(results, reverse=True):
@@ -113,7 +113,7 @@ def methods():
 
 
 def table_methods():
-    _beside_floors({f"{n_rows:,} rows": table_calls(n_rows) for n_rows in (5000, 50_000)}, repeats=1)
+    _beside_floors({f"{n_rows:,} rows": table_calls(n_rows) for n_rows in (5000, 50_000)})
 
 
 def _python(*arguments):
