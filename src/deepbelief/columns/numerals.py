@@ -12,6 +12,7 @@ from deepbelief.columns.cells import TEXT, Distinct, TwoReadings, note
 
 MARKS = (".", ",")
 _ORNAMENTS = "[\\s$€£¥'\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}]"
+_FIRST_CELLS = 1000  # Arrow goes on to a column's end after a cell has failed, and a failure is slow
 _USUAL_BLANKS = pa.array(["", "NA", "?"])
 _TRUTHS = {"true": "1", "yes": "1", "t": "1", "y": "1", "false": "0", "no": "0", "f": "0", "n": "0"}
 
@@ -23,6 +24,8 @@ def truth_of(word: object) -> str | None:
 def plain_numbers(cells: pd.Series) -> np.ndarray | None:
     """The fast way, for text in which every cell is blank or is a number as programs write it."""
     if not isinstance(cells.dtype, pd.StringDtype):
+        return None
+    if len(cells) > _FIRST_CELLS and plain_numbers(cells.iloc[:_FIRST_CELLS]) is None:
         return None
     text = pa.array(cells)
     try:

@@ -14,6 +14,8 @@ class DiagonalCMA(CMA):
     def __init__(self, mean: Tensor, sigma: float, population_size: int | None = None, seed: int = 0) -> None:
         super().__init__(mean, sigma, population_size, seed)
         self.variances = torch.ones_like(self.mean)
+        # These are used again: at full size, getting new memory takes longer than filling it.
+        self._draws, self._steps = (self.mean.new_zeros(self.population_size, self.n) for _ in range(2))
 
     def _learning_rates(self) -> tuple[float, float, float]:
         n, mu_eff, root = self.n, self.mu_eff, math.sqrt(self.n)
@@ -24,9 +26,9 @@ class DiagonalCMA(CMA):
         )
 
     def _sample(self) -> tuple[Tensor, Tensor]:
-        draws = self._draw(self.population_size)
-        return draws, draws * self.variances.sqrt()
+        draws = self._draws.normal_(generator=self.noise.generator)
+        return draws, torch.mul(draws, self.variances.sqrt(), out=self._steps)
 
     def _update_covariance(self, weights: Tensor) -> None:
-        self.variances.addmv_(self._steps.square().T, weights, beta=self.decay)
+        self.variances.addmv_(self._steps.square_().T, weights, beta=self.decay)
         self.variances.addcmul_(self.covariance_path, self.covariance_path, value=self.c_one)

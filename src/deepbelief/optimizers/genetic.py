@@ -9,6 +9,7 @@ from deepbelief.optimizers.ask_tell import AskTell, checked_start, default_popul
 
 # Above 0.366 a blend spreads the population, and genes that do not affect the fitness grow until they overflow.
 _REACH = 0.36
+_GENES_AT_ONCE = 2**18  # on the CPU, where larger temporaries leave the cache and must be paged in
 
 
 class Genetic(AskTell, Stateful):
@@ -56,15 +57,13 @@ class Genetic(AskTell, Stateful):
         first[: self.n_elite] = second[: self.n_elite] = order[: self.n_elite]
         second = torch.where(noise.uniform((size,)) < self.crossover_rate, second, first)
 
-        # Each gene is uniform on its parents' interval, widened at both ends.
-        blend = (
-            noise.signed_bytes(self.population.shape)
-            .to(self.population.dtype)
-            .add_(0.5)
-            .mul_((1 + 2 * _REACH) / 256)
-            .add_(0.5)
-        )
-        self.population = self.population.index_select(0, first).lerp_(self.population.index_select(0, second), blend)
+        offspring = self.population.index_select(0, first)
+        at_once = max(_GENES_AT_ONCE // offspring.shape[1], 1) if offspring.is_cpu else size
+        for children, mates in zip(offspring.split(at_once), second.split(at_once), strict=True):
+            # Each gene is uniform on its parents' interval, widened at both ends.
+            blend = noise.signed_bytes(children.shape).to(children.dtype).add_(0.5).mul_((1 + 2 * _REACH) / 256)
+            children.lerp_(self.population.index_select(0, mates), blend.add_(0.5))
+        self.population = offspring
         genes = self.population[self.n_elite :].view(-1)
         n_mutations = int(self.mutation_rate * len(genes) + 0.999)
         changes = noise.normal((n_mutations,), genes.dtype)
