@@ -137,7 +137,7 @@ def pycma_generation(X, n_hidden):
     return (time.perf_counter() - start) / period
 
 
-def evosax_generation(X, n_hidden, population_size, length=5):
+def evosax_generation(X, n_hidden, population_size, length=2):
     """Seconds a generation, in a compiled scan. It decomposes the covariance every time, so a few are typical."""
     import jax
     from evosax.algorithms import CMA_ES
@@ -159,7 +159,8 @@ def evosax_generation(X, n_hidden, population_size, length=5):
         state = search.init(key, start, search.default_params)
         steps = jax.random.split(key, length), X[: 100 * length].reshape(length, 100, -1)
         run = jax.jit(partial(jax.lax.scan, generation))
-        state, _ = jax.block_until_ready(run(state, steps))
+        for _ in range(2):  # the first generation changes the state's types, so it is compiled twice
+            state, _ = jax.block_until_ready(run(state, steps))
         return timed(lambda: jax.block_until_ready(run(state, steps)))[1] / length
 
 

@@ -158,27 +158,15 @@ class _Preset:
     depth: int  # of a stage
     multiplies: float  # in all forward passes of a convolutional fit, at most
     bank_filters: int
-    most_folded_rows: float = math.inf  # above these, one split takes the place of the folds
     denoises: bool = False  # labelled pixels too, which doubles the time
+    most_folded_rows: float = math.inf  # above these, one split takes the place of the folds
 
 
 PRESETS = {
-    "fast": _Preset(2, 3, (128, 128), 300, (), 0, (384, 256), 0.4, (16, 32, 64), 1, 3e11, 64, 200_000),
+    "fast": _Preset(2, 3, (128, 128), 300, (), 0, (384, 256), 0.4, (16, 32, 64), 1, 3e11, 64, most_folded_rows=2e5),
     "balanced": _Preset(4, 5, (128, 128), 500, ((2, 1.0),), 0, (768, 384), 1.0, (32, 64, 128), 1, 3e12, 512),
     "best": _Preset(
-        8,
-        5,
-        (128, 128, 128),
-        700,
-        ((3, 1.0), (2, 2.0)),
-        3,
-        (1024, 512),
-        4.0,
-        (32, 64, 128),
-        2,
-        2.5e13,
-        512,
-        denoises=True,
+        8, 5, (128, 128, 128), 700, ((3, 1.0), (2, 2.0)), 3, (1024, 512), 4.0, (32, 64, 128), 2, 2.5e13, 512, True
     ),
 }
 _TRIAL_SHARE = 0.08  # of the steps on large data, which each setting gets before the best goes on alone
@@ -261,8 +249,8 @@ def _settings(
     ]
     pushed, dropped, streamed = (replace(one, learning_rate=wide_rate) for one in (_PUSHED, _DROPPED, _STREAMED))
     pixels = [pushed, dropped] if situation.has_classes else [dropped]
-    if PRESETS[situation.preset].denoises and situation.has_classes and not situation.is_taught:
-        pixels = [replace(one, **_DENOISED) for one in pixels] if situation.is_large else pixels
+    if PRESETS[situation.preset].denoises and situation.is_large and situation.has_classes and not situation.is_taught:
+        pixels = [replace(one, **_DENOISED) for one in pixels]
     if situation.solver == "cg":
         settings = [Setting()]
     elif situation.streams:
