@@ -29,4 +29,9 @@ def blend_weights(guesses: Tensor, truth: Tensor, is_judged: Tensor, owners: Ten
         + pooled * (n_cells * _POOLED_SHARE).clamp(max=_MOST_POOLED)
         + trials.square() @ trials.new_tensor(_DOUBTS)
     )
+    # The few cells whose close relative is hidden too rule the squared error, and may hide a tight linear relation.
+    typical = (vectors[:2] + vectors[2]).abs_().masked_fill_(is_judged.cpu() == 0, torch.nan).nanmedian(1).values
+    is_loose = ~(2 * typical[1] < typical[0])
+    is_tight = costs.new_zeros(len(costs)).index_add_(0, columns, is_loose.float()) == 0
+    costs.masked_fill_(is_tight.unsqueeze(1) & (trials[:, 0] > trials[:, 1]), torch.inf)
     return trials[costs.argmin(1)][columns].T.contiguous()
