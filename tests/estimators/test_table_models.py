@@ -75,7 +75,7 @@ def test_filling_needs_the_network_for_a_bend_and_the_relations_for_a_line(model
     for weights in torch.eye(2):
         monkeypatch.setattr(model.unrolled_, "blend", weights.unsqueeze(1))
         alone.append(errors())
-    assert (blended < [0.25, 0.08]).all()
+    assert (blended < [0.25, 0.05]).all()
     assert (blended < 0.9 * np.array([alone[1][0], alone[0][1]])).all()
 
 

@@ -153,6 +153,14 @@ def test_relations_recover_a_gaussian_from_incomplete_rows():
     np.testing.assert_allclose(relations.strain(rows[:5], pattern)[0], (centred[:, known] * solved.T).sum(1), rtol=0.01)
 
 
+def test_support_is_the_ratio_of_an_inputs_variances_without_and_with_one_more_gap():
+    rows = Noise(0).normal((50_000, 4)) @ (torch.eye(4) + 0.4)
+    relations, gaps = Relations.of(rows, torch.zeros_like(rows), 4), torch.tensor([[1.0, 1, 0, 0]])
+    variances = [1 / np.linalg.inv(np.cov(rows[:, seen].T))[0, 0] for seen in ([0, 1, 2, 3], [0, 2, 3])]
+    assert relations.support(gaps, torch.arange(4))[0, 0] == pytest.approx(variances[0] / variances[1], abs=0.003)
+    assert relations.support(gaps, torch.tensor([0, 0, 1, 2]))[0, 0] == 1
+
+
 def test_each_column_gets_the_guess_that_suits_it():
     truth, first, second = Noise(0).normal((3, 2000, 3))
     first[:, 0], second[:, 1] = truth[:, 0] + 0.1 * first[:, 0], truth[:, 1] + 0.1 * second[:, 1]

@@ -59,9 +59,11 @@ class Unrolled:
         can_hide = np.repeat([column.can_be_filled for column in plain.columns.kinds], np.diff(plain.columns.starts))
         gappy = np.concatenate([np.where((turns == turn) & can_hide, np.nan, block) for turn in range(_HIDDEN_SHARE)])
         centre, whole = _centre(encoding), np.tile(block, (_HIDDEN_SHARE, 1))
-        is_judged = (plain.missing(gappy) & ~plain.missing(whole)).float()
+        owners, cell_weights = torch.from_numpy(plain.owners), (plain.missing(gappy) & ~plain.missing(whole)).float()
+        if relations:  # or the few cells whose close relative is hidden too would rule the squared error
+            cell_weights *= relations.support(cell_weights, owners)
         guesses = unrolled._guesses(encoding, relations, gappy, run.device)
-        unrolled.blend = blend_weights(guesses, plain.encode(whole) - centre, is_judged, torch.from_numpy(plain.owners))
+        unrolled.blend = blend_weights(guesses, plain.encode(whole) - centre, cell_weights, owners)
         return unrolled
 
     def _guesses(

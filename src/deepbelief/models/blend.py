@@ -9,11 +9,11 @@ _DOUBTS = (2.0, 0.6)  # the evidence that each guess needs for its full weight; 
 _POOLED_SHARE = 0.3  # of a column's own evidence
 
 
-def blend_weights(guesses: Tensor, truth: Tensor, is_judged: Tensor, owners: Tensor) -> Tensor:
+def blend_weights(guesses: Tensor, truth: Tensor, cell_weights: Tensor, owners: Tensor) -> Tensor:
     """The two guesses' weights for each input, with the least squared error. All three are taken from the mean."""
     tenths = torch.cartesian_prod(*[torch.arange(11)] * 2)
     trials = tenths[tenths.sum(1) <= 10].float() / 10
-    vectors = torch.cat([guesses, -truth[None]]).mul_(is_judged).cpu()
+    vectors = torch.cat([guesses, -truth[None]]).mul_(cell_weights).cpu()
     columns = owners.unique(return_inverse=True)[1]
     products = vectors.new_zeros(int(columns.max()) + 1, 3, 3)
     products.index_add_(0, columns, torch.einsum("ari,bri->iab", vectors, vectors))
@@ -29,9 +29,4 @@ def blend_weights(guesses: Tensor, truth: Tensor, is_judged: Tensor, owners: Ten
         + pooled * (n_cells * _POOLED_SHARE).clamp(max=_MOST_POOLED)
         + trials.square() @ trials.new_tensor(_DOUBTS)
     )
-    # The few cells whose close relative is hidden too rule the squared error, and may hide a tight linear relation.
-    typical = (vectors[:2] + vectors[2]).abs_().masked_fill_(is_judged.cpu() == 0, torch.nan).nanmedian(1).values
-    is_loose = ~(2 * typical[1] < typical[0])
-    is_tight = costs.new_zeros(len(costs)).index_add_(0, columns, is_loose.float()) == 0
-    costs.masked_fill_(is_tight.unsqueeze(1) & (trials[:, 0] > trials[:, 1]), torch.inf)
     return trials[costs.argmin(1)][columns].T.contiguous()

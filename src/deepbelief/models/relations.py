@@ -76,6 +76,15 @@ class Relations:
             residual.addcmul_(bent, length, value=-1)
         return centred.add_(mean)
 
+    def support(self, gaps: Tensor, owners: Tensor) -> Tensor:
+        """About the share of each input's precision that is left when the row's gaps in other columns are unknown.
+
+        One such gap leaves 1 - r^2 of it, where r is their partial correlation. `owners` are the inputs' columns.
+        """
+        scales = self._cautious.diag().rsqrt()
+        squares = (self._cautious * scales * scales.unsqueeze(1)).square_()
+        return product(gaps, squares.masked_fill_(owners == owners.unsqueeze(1), 0).neg_().log1p_()).exp_()
+
     def strain(self, rows: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's squared Mahalanobis distance, and how far each input alone could lower it."""
         precision = self._sharp.to(rows.device)
