@@ -84,7 +84,7 @@ def read_out():
 def _fine_tuned(name, lengths, **settings):
     """Test error in % of one 784-256-128-10 network, after three passes a layer over all 60,000 images."""
     data, cells = images("mnist"), []
-    settings |= {"cv": None, "finetune_unlabeled": False, "pretrain_epochs": 0 if name == "none" else 3}
+    settings = {"cv": None, "finetune_unlabeled": False, "pretrain_epochs": 3} | settings
     for n_labels, epochs in lengths:
         errors = []
         for seed in SEEDS:
@@ -96,12 +96,13 @@ def _fine_tuned(name, lengths, **settings):
     row(name, *cells)
 
 
-def classification(names=("none", "CD", "Gradient", "reconstruction", "denoising", "sparse")):
+def classification():
     """With binary units and plain fine-tuning."""
     plain = {"adversarial_radius": 0.0, "weight_decay": 0.01, "dropout": 0.0, "input_dropout": 0.0}
-    for name in names:
-        trainer = {"none": "cd", "CD": "cd", "Gradient": "gradient"}.get(name) or ES(fitness=name)
-        _fine_tuned(name, ((100, 100), (1000, 50), (60_000, 8)), trainer=trainer, hidden_units="bernoulli", **plain)
+    methods = {"none": {"pretrain_epochs": 0}, "CD": {"trainer": "cd"}, "Gradient": {"trainer": "gradient"}}
+    methods |= {name: {"trainer": ES(fitness=name)} for name in ("reconstruction", "denoising", "sparse")}
+    for name, method in methods.items():
+        _fine_tuned(name, ((100, 100), (1000, 50), (60_000, 8)), hidden_units="bernoulli", **plain, **method)
 
 
 def default_classification():

@@ -52,12 +52,12 @@ class Columns:
     def parse(self, table: pd.DataFrame, decimal: str | None = None) -> np.ndarray:
         """The values of a table whose columns are these, in this order."""
         values = self._plain_values(table) if 0 < len(table) <= FEW_CELLS else {}
+        if values and len(values) == len(self):
+            return np.array([*values.values()], np.float64).T.copy()
         rest = {position: table.iloc[:, position] for position in range(len(self)) if position not in values}
         hint = DecimalHint(decimal)
         if decimal is None:
             hint = DecimalHint(shown=_only(self[position].contrary_decimal(cells) for position, cells in rest.items()))
-        if not rest:
-            return np.array([*values.values()], np.float64).T.copy()
         values |= {position: self[position].parse(cells, hint) for position, cells in rest.items()}
         return _side_by_side([np.asarray(values[position], np.float64) for position in range(len(self))])
 

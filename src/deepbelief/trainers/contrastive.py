@@ -171,9 +171,9 @@ class ContrastiveLearner(LayerLearner):
     def gradients(self, data: Tensor) -> list[Tensor]:
         """The model's statistics less the data's, for each of the layer's parameters."""
         layer, wiring, settings = self.layer.in_dtype(self.dtype), self.layer.wiring, self.settings
-        data = data if layer is self.layer else data.to(self.dtype)
+        data = data.to(self.dtype)
         data_hidden, hidden_sample = layer.hidden_units.mean_and_sample_(layer.hidden_input(data), self.noise)
-        model = self.model_phase(layer, hidden_sample if layer is self.layer else hidden_sample.to(self.dtype))
+        model = self.model_phase(layer, hidden_sample.to(self.dtype))
         visible, hidden = torch.cat([data, model]), torch.cat([data_hidden, layer.up(model)])
         if self.row_weights.shape[0] != visible.shape[0]:
             self.row_weights = self._row_weights(len(data), len(model))
@@ -192,7 +192,7 @@ class ContrastiveLearner(LayerLearner):
             wiring.channel_sums(self.row_weights @ visible),
             wiring.by_column(hidden).sum(0),
         ]
-        return gradients if layer is self.layer else [gradient.float() for gradient in gradients]
+        return [gradient.to(self.layer.weights.dtype) for gradient in gradients]
 
     def step(self, batch: Sequence[Tensor], clock: Clock) -> None:
         settings = self.settings
