@@ -1,6 +1,7 @@
 import io
 import sys
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from deepbelief.data.escaping import quoted, unescaped
 from deepbelief.data.tables import read_table
-from deepbelief.data.writing import write_table
+from deepbelief.data.writing import write_chunks, write_table
 
 RISKY = ["=1+1", "+1+1", "-A1", "@SUM(1)", "#REF!", "-1-1"]
 PLAIN = ["-1", "-1,5", "-2.5e-3", "-5%", "+", "-", "#1"]
@@ -45,3 +46,15 @@ def test_standard_output_on_windows(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", newline="\r\n"))
     write_table(pd.DataFrame({"a": ["宽", "\x1b"]}), None)
     assert sys.stdout.buffer.getvalue().decode() == "a\n宽\n␛\n"
+
+
+@pytest.mark.parametrize(("name", "separator"), [("t.csv", ","), ("t.tsv.gz", "\t")])
+@pytest.mark.parametrize("width", [1, 3])
+def test_numbers_written_in_parts_come_back_exactly(tmp_path, name, separator, width):
+    values = np.random.default_rng(0).normal(size=(3, 40)) * np.logspace(-20, 20, 40)
+    values[0, 5] = np.nan
+    table = pd.DataFrame({"a, b": values[0], "single": values[1].astype(np.float32), "count": np.arange(40) + 2**60})
+    table = table.iloc[:, :width]
+    write_chunks([table[:25], table[25:]], tmp_path / name)
+    read = pd.read_csv(tmp_path / name, sep=separator, dtype=object)
+    pd.testing.assert_frame_equal(read.astype(table.dtypes), table, check_exact=True)

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet
 
 from deepbelief.data.escaping import pictured, quoted, with_text_changed
@@ -43,16 +44,23 @@ def write_chunks(chunks: Iterable[pd.DataFrame], output: Path | None) -> None:
             with gzip.GzipFile("", "wb", fileobj=file) if suffix == ".gz" else nullcontext(file) as target:
                 for number, chunk in enumerate(chunks):
                     safe = with_text_changed(chunk, lambda text: quoted(pictured(text) if may_be_shown else text))
-                    separator = "\t" if ".tsv" in suffixes else ","
-                    target.write(
-                        safe.to_csv(sep=separator, index=False, header=not number, lineterminator="\n").encode()
-                    )
+                    _write_text(safe, target, "\t" if ".tsv" in suffixes else ",", has_header=not number)
         file.seek(0)
         if output is None:
             sys.stdout.flush()
             shutil.copyfileobj(file, sys.stdout.buffer)  # as UTF-8, which reading expects, whatever the console's
         else:
             write_atomically(output, file)
+
+
+def _write_text(table: pd.DataFrame, file: Any, separator: str, has_header: bool) -> None:
+    """Arrow writes numbers far faster than pandas, but quotes every word and leaves a lone gap's line blank."""
+    by_arrow = table.shape[1] > 1 and all(dtype.kind in "iuf" for dtype in table.dtypes)
+    rows = table[:0] if by_arrow else table
+    file.write(rows.to_csv(sep=separator, index=False, header=has_header, lineterminator="\n").encode())
+    if by_arrow:
+        options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator)
+        pyarrow.csv.write_csv(_for_arrow(table.set_axis(range(table.shape[1]), axis=1)), file, options)
 
 
 def _write_parquet(chunks: Iterator[pd.DataFrame], file: IO[bytes]) -> None:
