@@ -168,16 +168,14 @@ def score(job: Job, likelihood: bool, shares: bool, false_alarms: float | None, 
     if normal is not None and false_alarms is None:
         raise ValueError("--normal needs --false-alarms.")
     model, data = job.open("log_likelihood" if likelihood else "anomaly_score")
-    methods = ["anomaly_score", "reconstruction_error"] + ["log_likelihood"] * likelihood
-    columns = {name: getattr(model, name)(data.X) for name in methods}
+    needs_parts = shares or false_alarms is not None
+    scores, parts = model._scores_and_shares(data.X) if needs_parts else (model.anomaly_score(data.X), np.zeros(0))
+    methods = ["reconstruction_error"] + ["log_likelihood"] * likelihood
+    columns = {"anomaly_score": scores} | {name: getattr(model, name)(data.X) for name in methods}
     names = np.asarray(getattr(model, "feature_names_in_", range(model.n_features_in_)))
-    parts = model.anomaly_shares(data.X).reshape(len(data), -1) if shares or false_alarms is not None else np.zeros(0)
     if false_alarms is not None:
-        reference = normal and replace(job, data=normal).read(model).X
-        columns |= {
-            "is_anomaly": model.flag_anomalies(data.X, false_alarms, reference),
-            "main_column": names[parts.argmax(1)],
-        }
+        level = model._alarm_level(false_alarms, normal and replace(job, data=normal).read(model).X)
+        columns |= {"is_anomaly": scores > level, "main_column": names[parts.argmax(1)]}
     if shares:
         columns |= {f"share_{name}": own for name, own in zip(names, parts.T, strict=True)}
     write_table(_with_files(pd.DataFrame(columns), data), job.output)

@@ -21,6 +21,11 @@ from deepbelief.models.relations import Relations
 _REFERENCE_ROWS = 2000  # twenty of them lie beyond a threshold at 1%
 
 
+def _shares(sizes: Tensor, parts: list[Tensor]) -> Tensor:
+    own = torch.stack(parts, 1)[torch.arange(len(sizes)), sizes.argmax(1)]
+    return own / own.sum(1, keepdim=True).clamp(min=1e-30)
+
+
 class Anomalies(Estimator, ABC):
     relations_: Relations | None = None
     unrolled_: Unrolled | None = None
@@ -100,6 +105,10 @@ class Anomalies(Estimator, ABC):
             results.append(finish(scale.standardised(signs, self.relations_ is not None), parts))
         return torch.cat(results).double().numpy()
 
+    def _scores_and_shares(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        both = self._judged(X, lambda sizes, parts: torch.cat([sizes.amax(1, True), _shares(sizes, parts)], 1))
+        return both[:, 0], both[:, 1:]
+
     def anomaly_score(self, X: Any) -> np.ndarray:
         """Higher for stranger rows: about 0 for a typical one, and above 3 for few.
 
@@ -109,12 +118,7 @@ class Anomalies(Estimator, ABC):
 
     def anomaly_shares(self, X: Any) -> Any:
         """Each column's share of the sign that gives each row its `anomaly_score`. A DataFrame if X is one."""
-
-        def shares(sizes: Tensor, parts: list[Tensor]) -> Tensor:
-            own = torch.stack(parts, 1)[torch.arange(len(sizes)), sizes.argmax(1)]
-            return own / own.sum(1, keepdim=True).clamp(min=1e-30)
-
-        result = self._judged(X, shares)
+        result = self._judged(X, _shares)
         if not isinstance(X, pd.DataFrame):
             return result
         return pd.DataFrame(result, X.index, getattr(self, "feature_names_in_", X.columns))[X.columns]
@@ -128,11 +132,13 @@ class Anomalies(Estimator, ABC):
             Rows known to be normal, to set the threshold on. None takes the training rows, which suits new rows
             from the same source, but not those of a later period that has drifted.
         """
+        return self.anomaly_score(X) > self._alarm_level(false_alarms, normal)
+
+    def _alarm_level(self, false_alarms: float, normal: Any) -> float:
         check_scalar(false_alarms, "false_alarms", Real, min_val=0, max_val=1, include_boundaries="neither")
-        scores = self.anomaly_score(X)
         reference = (
             self.anomaly_scale_.scores if normal is None else torch.from_numpy(np.sort(self.anomaly_score(normal)))
         )
         if reference is None:
             raise ValueError("This model holds no scores of its training rows. Fit it again, or give normal rows.")
-        return scores > threshold(reference, false_alarms)
+        return threshold(reference, false_alarms)
