@@ -21,7 +21,7 @@ def unsplit(n_rows: int) -> list[Split]:
     return [Split(np.arange(n_rows), np.arange(0))]
 
 
-def dealt(n_folds: int, strata: np.ndarray, are_classes: bool, groups: np.ndarray | None, seed: int) -> list[Split]:
+def dealt(n_folds: int, strata: np.ndarray, are_classes: bool, groups: np.ndarray | None, seed: int) -> Iterator[Split]:
     """Shuffled folds that are alike in `strata`, and keep each group whole. With few rows or groups there are fewer.
 
     Every fold trains on the only row of a class, since it could not know the class otherwise. The first fold is
@@ -35,17 +35,17 @@ def dealt(n_folds: int, strata: np.ndarray, are_classes: bool, groups: np.ndarra
         # Balancing the classes takes a pass over the folds for each group, and matters only where they are few.
         if are_classes and groups.max() < 1000 and np.bincount(strata)[strata].min() >= n_folds:
             splitter = StratifiedGroupKFold(n_folds, shuffle=True, random_state=seed)
-            return [Split(*pair) for pair in splitter.split(rows, strata, groups) if all(map(len, pair))]
+            return (Split(*pair) for pair in splitter.split(rows, strata, groups) if all(map(len, pair)))
         of_groups = dealt(n_folds, group_strata(strata, groups, are_classes).to_numpy(), False, None, seed)
-        return [Split(*(rows[np.isin(groups, side)] for side in (split.train, split.held_out))) for split in of_groups]
+        return (Split(*(rows[np.isin(groups, side)] for side in (split.train, split.held_out))) for split in of_groups)
     order = np.random.default_rng(seed).permutation(rows)
     order = order[np.argsort(strata[order], kind="stable")]
     order = order[np.bincount(strata)[strata[order]] > 1] if are_classes else order
     if len(order) < 2:
-        return unsplit(len(rows))
+        return iter(unsplit(len(rows)))
     folds = np.full(len(rows), -1)
     folds[order] = np.arange(len(order)) % n_folds
-    return [Split(rows[folds != fold], rows[folds.clip(0) == fold]) for fold in range(min(n_folds, len(order)))]
+    return (Split(rows[folds != fold], rows[folds.clip(0) == fold]) for fold in range(min(n_folds, len(order))))
 
 
 def group_strata(strata: np.ndarray, groups: np.ndarray, are_classes: bool) -> pd.Series:

@@ -347,13 +347,14 @@ class Supervised(_Sizes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
                 return splitting.unsplit(n_rows)
             if groups is None:
                 return splitting.held_out_share(self.validation_fraction, strata, are_classes, seed)
-            return splitting.dealt(max(round(1 / self.validation_fraction), 2), strata, are_classes, groups, seed)[:1]
+            n_folds = max(round(1 / self.validation_fraction), 2)
+            return [next(splitting.dealt(n_folds, strata, are_classes, groups, seed))]
         if not isinstance(self.cv, str):
-            return splitting.dealt(self.cv, strata, are_classes, groups, seed)
+            return list(splitting.dealt(self.cv, strata, are_classes, groups, seed))
         if not is_big and n_rows <= PRESETS[self.preset].most_folded_rows:
             folds = splitting.dealt(PRESETS[self.preset].n_folds, strata, are_classes, groups, seed)
             return [Split(train, held[fixed_sample(len(held), splitting.MOST_JUDGED)]) for train, held in folds]
-        return splitting.dealt(round(1 / splitting.large_data_share(n_rows)), strata, are_classes, groups, seed)[:1]
+        return [next(splitting.dealt(round(1 / splitting.large_data_share(n_rows)), strata, are_classes, groups, seed))]
 
     def _examples(self, inputs: Rows, targets: np.ndarray, weights: np.ndarray, run: Run) -> Examples:
         column = torch.tensor(weights, dtype=torch.float32, device=run.device).unsqueeze(1)
