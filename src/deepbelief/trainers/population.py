@@ -172,10 +172,11 @@ class PopulationLearner(LayerLearner):
         self.best_fitness = task.probe.new_zeros(())
 
     def score(self, candidates: Tensor, rows: Tensor) -> Tensor:
-        """The whole generation in one batched call, or in a few if its activations would pass 64 MB."""
+        """In groups whose activations fit in the processor's cache, or on a GPU in 64 MB."""
         inputs = self.fitness.corrupt(rows, self.noise)
         chances = self.noise.uniform((len(rows), self.layer.n_hidden)) if self.fitness.sampled_codes else None
-        at_once = max(2**24 // (len(rows) * (self.layer.n_visible + self.layer.n_hidden)), 1)
+        n_cells = 2**18 if rows.is_cpu else 2**24
+        at_once = max(n_cells // (len(rows) * (self.layer.n_visible + self.layer.n_hidden)), 1)
         groups = candidates.to(rows).split(at_once)
         return torch.cat([self.fitness.score(self.layer.unflatten(group), rows, inputs, chances) for group in groups])
 
