@@ -71,12 +71,19 @@ def calls(X, y, width):
             yield f"{type(model).__name__}.log_likelihood", partial(model.log_likelihood, X, n_steps=100)
 
 
+def resampled(name, n_rows, amounts_type="number"):
+    """A real table's rows, drawn with replacement and with 3% of noise on the amounts, and their labels as `target`."""
+    X, _, y, _ = table(name, 0)
+    rows = X.assign(target=y).sample(n_rows, replace=True, random_state=0).reset_index(drop=True)
+    amounts = X.select_dtypes(amounts_type).columns
+    rows[amounts] = (rows[amounts] * np.random.default_rng(0).normal(1, 0.03, rows[amounts].shape)).round(2)
+    return rows
+
+
 def table_calls(n_rows):
     """On a DataFrame of numbers, categories and gaps, with default layers and one pass."""
-    X = table("credit", 0)[0].sample(n_rows, replace=True, random_state=0).reset_index(drop=True)
-    amounts = X.select_dtypes("number").columns
-    X[amounts] *= np.random.default_rng(0).normal(1, 0.03, X[amounts].shape)
-    y, tuned = X.pop(amounts[-1]), {"pretrain_epochs": 1, "finetune_epochs": 1, "random_state": 0}
+    X = resampled("credit", n_rows).drop(columns="target")
+    y, tuned = X.pop("Price"), {"pretrain_epochs": 1, "finetune_epochs": 1, "random_state": 0}
     given = X.iloc[0, :2].dropna().to_dict()
     for model, methods in [
         (
@@ -120,32 +127,42 @@ def _python(*arguments):
     return subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True, text=True).stdout
 
 
-def commands():
-    """The floor is importing PyTorch, scikit-learn and pandas, and for `--help` starting Python."""
-    start_up, results = timed(partial(_python, "-c", "import torch, sklearn.base, pandas"))[1], []
+def _command_seconds(n_rows, folder):
+    """Each command's seconds on a mixed table with gaps, and those of a program that only reads it."""
+    data, model, regressor, rbm, out = (folder / name for name in ("data.csv", "model", "regressor", "rbm", "out.csv"))
+    resampled("credit", n_rows).to_csv(data, index=False)
+    commands = {
+        "train": (data, "--preset", "fast", "-o", model),
+        "train, numbers": (data, "--preset", "fast", "--target", "Price", "-o", regressor),
+        "train, rbm": (data, "--model", "rbm", "-o", rbm),
+        "predict": (model, data, "--probabilities", "-o", out),
+        "predict, intervals": (regressor, data, "--interval", 0.9, "-o", out),
+        "evaluate": (model, data),
+        "evaluate, report": (model, data, "--report", out.with_suffix(".html")),
+        "transform": (rbm, data, "-o", out),
+        "score": (rbm, data, "-o", out),
+        "score, alarms": (rbm, data, "--shares", "--false-alarms", 0.01, "-o", out),
+        "impute": (rbm, data, "-o", out),
+        "impute, draws": (rbm, data, "--draws", 3, "-o", out),
+        "sample": (rbm, "-n", n_rows // 100, "-o", out),
+        "sample, given": (rbm, "-n", n_rows // 100, "--given", "Age=30", "-o", out),
+        "inspect": (model,),
+        "export": (model, "-o", out.with_suffix(".onnx")),
+    }
+    programs = {"floor": ("-c", "import sys, torch, sklearn.base, pandas; pandas.read_csv(sys.argv[1])", data)}
+    programs |= {name: ("-m", "deepbelief", name.split(",")[0], *rest) for name, rest in commands.items()}
+    return {name: timed(partial(_python, *program))[1] for name, program in programs.items()}
+
+
+def commands(sizes=(3000, 30_000, 300_000)):
+    """The floor is importing PyTorch, scikit-learn and pandas, and reading the file."""
     row("--help", *median_seconds({"help": partial(_python, "-m", "deepbelief", "--help")}).values())
     with tempfile.TemporaryDirectory() as folder:
-        data, model, rbm, out = (Path(folder) / name for name in ("data.csv", "model", "rbm", "out.csv"))
-        for name in "vehicle", "shuttle":
-            X, _, y, _ = table(name, 0)
-            X.mask(np.random.default_rng(0).random(X.shape) < 0.05).assign(target=y).to_csv(data, index=False)
-            for command in [
-                ("train", data, "--preset", "fast", "-o", model),
-                ("train", data, "--model", "rbm", "--layers", 32, "-o", rbm),
-                ("predict", model, data, "--probabilities", "-o", out),
-                ("evaluate", model, data),
-                *((verb, rbm, data, "-o", out) for verb in ("transform", "score", "impute")),
-                ("sample", rbm, "-o", out),
-                ("inspect", model),
-                ("export", model, "-o", out.with_suffix(".onnx")),
-            ]:
-                seconds = timed(partial(_python, "-m", "deepbelief", *command))[1]
-                results.append((seconds / start_up, command[0] + " rbm" * (rbm in command), name, seconds))
-        fitted = load(model)
-        row("save, load", *median_seconds({1: partial(save, fitted, model), 2: partial(load, model)}).values())
-    row(f"times the start-up of {start_up:.2f} s", "command", "table", "seconds")
-    for result in sorted(results, reverse=True):
-        row(*result)
+        seconds, model = [_command_seconds(n_rows, Path(folder)) for n_rows in sizes], Path(folder) / "model"
+        row("save, load", *median_seconds({1: partial(save, load(model), model), 2: partial(load, model)}).values())
+    row("seconds", *(f"{n_rows:,} rows" for n_rows in sizes))
+    for name in seconds[0]:
+        row(name, *(own[name] for own in seconds))
 
 
 _GROWTH = """
@@ -191,15 +208,12 @@ main()
 
 def large():
     """MB to predict 200,000 labels of 1,000 classes; seconds and MB to train on a million rows. Linux only."""
-    rng, (X, _, y, _) = np.random.default_rng(0), table("churn", 0)
+    rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
         data, model = Path(folder) / "data.csv", Path(folder) / "model"
         save(DBNClassifier(preset="fast").fit(rng.normal(size=(4000, 20)), np.arange(4000) % 1000), model)
         row("predict", float(_python("-c", _PEAK + _MANY_CLASSES, model)))
-        rows = X.assign(target=y).sample(1_000_000, replace=True, random_state=0)
-        amounts = rows.select_dtypes(float).columns
-        rows[amounts] = (rows[amounts] * rng.normal(1, 0.03, rows[amounts].shape)).round(2)
-        rows.to_csv(data, index=False)
+        resampled("churn", 1_000_000, float).to_csv(data, index=False)
         command = "train", data, "--preset", "fast", "--no-refit", "-o", model
         output, seconds = timed(partial(_python, "-c", _PEAK + _TRAIN, *command))
         row("train", seconds, float(output.split()[-1]))
