@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from deepbelief import DBN, RBM, DBNClassifier, DivergenceError
 from deepbelief.engine.loop import Clock, Run
 from deepbelief.kernels.noise import Noise
+from deepbelief.models.layer import Layer
 from deepbelief.models.units import UNITS
 from deepbelief.trainers import CD, CMAES, ES, GA, PCD, TRAINERS, Evolution, Fitness, Gradient
 from deepbelief.trainers.base import Task
@@ -274,6 +275,28 @@ def test_the_sparse_objective_turns_units_off_and_still_reconstructs(kind, digit
     )
     assert sparse.transform(X).mean() < 0.6 * dense.transform(X).mean()
     assert sparse.reconstruction_error(X).mean() < 0.7 * X.var(0).sum()
+
+
+@pytest.mark.parametrize("kind", [ES, CMAES])
+def test_the_sparse_objective_keeps_a_stack_alive_on_few_inputs(kind, digits):
+    X = digits[0][:, 24:40]
+    weakened, full = (
+        DBN((12, 12), trainer=kind(fitness=fitness), pretrain_epochs=10, random_state=0).fit(X).reconstruction_error(X)
+        for fitness in ("sparse", Fitness(sampled_codes=True, activity_cost=2.0))
+    )
+    assert weakened.mean() < 0.5 * X.var(0).sum() < 0.6 * full.mean()
+
+
+def test_the_sparse_objective_keeps_its_strength_on_rich_inputs():
+    rows = (torch.rand(200, 200, generator=torch.Generator().manual_seed(0)) < 0.5).float()
+    layer, full = (
+        Layer(torch.zeros(200, 2), torch.zeros(200), torch.zeros(2)),
+        Fitness(sampled_codes=True, activity_cost=2),
+    )
+    assert full.weakened_for(layer, rows) == full
+    assert full.weakened_for(layer, rows[:, :65]).activity_cost == pytest.approx(
+        2 * (65 * np.log(2) / 90) ** 2, rel=0.02
+    )
 
 
 def test_a_supervised_model_takes_es_by_name_with_the_sparse_objective(digits):

@@ -17,7 +17,6 @@ from deepbelief.experiments.results import Results
 from deepbelief.experiments.study import Study
 from deepbelief.experiments.workers import Workers
 from deepbelief.files import PathLike
-from deepbelief.models.fitness import FITNESSES
 from deepbelief.optimizers.ask_tell import default_population
 from deepbelief.trainers import CD, CMAES, ES, GA
 
@@ -34,9 +33,7 @@ class _Epochs(NamedTuple):
 
 
 def _evolutionary(title: str, data: Dataset, seeds: range, epochs: _Epochs) -> Study:
-    sizes, sparse = (49, 30, 30, 120), FITNESSES["sparse"]
-    # An active unit's cost was set against the loss of 784 pixels. Against that of 49 it switches every unit off.
-    sparse = replace(sparse, activity_cost=sparse.activity_cost * sizes[0] / 784)
+    sizes = 49, 30, 30, 120
     populations = [default_population(v * h + v + h) for v, h in pairwise(sizes)]
     genetic = [
         GA(init_std=0.0, sigma=sigma, population_size=multiple * population)
@@ -47,7 +44,7 @@ def _evolutionary(title: str, data: Dataset, seeds: range, epochs: _Epochs) -> S
         "CMA-ES": CMAES(covariance="full", init_std=0.5, sigma=0.5),
         "GA": genetic,
         "ES": ES(),
-        "ES, sparse": ES(fitness=sparse),
+        "ES, sparse": ES(fitness="sparse"),
     }
     network = partial(DBNClassifier, sizes[1:], finetune_epochs=epochs.finetune, **_CLASSIC)
     methods = {name: network(trainer=t, pretrain_epochs=epochs.pretrain) for name, t in trainers.items()}

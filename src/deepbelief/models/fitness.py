@@ -1,7 +1,7 @@
 """What evolution minimises: a loss on an RBM's reconstructions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -10,6 +10,10 @@ from deepbelief.kernels.state import Fixed
 from deepbelief.models.layer import Layer
 
 LossFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+# In nats. MNIST has 160, and its first sparse layer about 100. On smaller images, the rule that weakens an objective
+# below this was the best of four on held-out rows.
+_AMPLE_INFORMATION = 90
 
 
 def squared_error(visible: Tensor, hidden: Tensor, reconstruction: Tensor) -> Tensor:
@@ -31,8 +35,9 @@ class Fitness(Fixed):
         Reconstruct from hidden states thresholded to 0 or 1.
     corruption : float
         The share of inputs replaced by their column's batch mean before encoding. The target stays whole.
-    sampled_codes : bool
-        Reconstruct from sampled hidden states. Squared error then gives way to the visible units' own log loss.
+    sampled_codes : bool or float
+        Reconstruct from sampled hidden states, or from states this share of the way from their means to a sample.
+        Squared error then gives way to the visible units' own log loss.
     activity_cost : float
         Added to a row's loss for each active binary unit, and a quarter of it for each unit of other activity.
     """
@@ -40,8 +45,15 @@ class Fitness(Fixed):
     loss: LossFunction = squared_error
     hard_codes: bool = False
     corruption: float = 0.0
-    sampled_codes: bool = False
+    sampled_codes: float = False
     activity_cost: float = 0.0
+
+    def weakened_for(self, layer: Layer, rows: Tensor) -> "Fitness":
+        """With less noise and cost where a perfect code would save little loss, or no unit would be worth using."""
+        misfit = layer.visible_units.misfit_
+        information = (misfit(rows.mean(0).repeat(len(rows), 1), rows) - misfit(rows.clone(), rows)).sum(1).mean()
+        share = float((information / _AMPLE_INFORMATION).clamp(0, 1))
+        return replace(self, sampled_codes=self.sampled_codes * share, activity_cost=self.activity_cost * share**2)
 
     def unit_cost(self, layer: Layer) -> float:
         return self.activity_cost * layer.hidden_units.caution**2
@@ -53,6 +65,9 @@ class Fitness(Fixed):
 
     def code_(self, layer: Layer, hidden_input: Tensor) -> Tensor:
         return hidden_input.gt_(0) if self.hard_codes else layer.hidden_units.mean_(hidden_input)
+
+    def sampled(self, layer: Layer, hidden_input: Tensor, means: Tensor, chances: Tensor) -> Tensor:
+        return means.lerp(layer.hidden_units.state_by_chance_(hidden_input.clone(), chances), float(self.sampled_codes))
 
     def losses(self, layer: Layer, visible: Tensor, hidden: Tensor, reconstruction: Tensor) -> Tensor:
         """The loss with a last axis of length 1 or of one entry a visible unit. It leaves out the activity."""
@@ -74,10 +89,11 @@ class Fitness(Fixed):
 
         `chances` are the uniform numbers behind sampled codes.
         """
-        hidden_input, units = population.hidden_input(inputs), population.hidden_units
-        hidden = (
-            self.code_(population, hidden_input) if chances is None else units.state_by_chance_(hidden_input, chances)
-        )
+        hidden_input = population.hidden_input(inputs)
+        if chances is None:
+            hidden = self.code_(population, hidden_input)
+        else:
+            hidden = self.sampled(population, hidden_input, self.code_(population, hidden_input.clone()), chances)
         totals = self.losses(population, visible, hidden, population.down(hidden)).sum((-2, -1))
         return (
             totals + self.unit_cost(population) * hidden.abs().sum((-2, -1)) if self.activity_cost else totals

@@ -168,7 +168,7 @@ class FitnessTrainer(Trainer):
     ----------
     fitness : {"reconstruction", "denoising", "binary", "sparse"}, Fitness or callable
         Eq. 8 of the evolutionary paper, the same from half of the inputs, the same through hard 0/1 codes, the
-        log loss through sampled codes plus 2 for each active unit, or your own.
+        log loss through sampled codes plus up to 2 for each active unit, or your own.
         A callable is taken as `Fitness(loss=callable)`.
     """
 
@@ -182,3 +182,7 @@ class FitnessTrainer(Trainer):
         if isinstance(self.fitness, str):
             return FITNESSES[self.fitness]
         return self.fitness if isinstance(self.fitness, Fitness) else Fitness(self.fitness)
+
+    def objective_for(self, task: Task) -> Fitness:
+        """A Fitness of the user's own is taken as it is."""
+        return self.objective().weakened_for(task.layer, task.probe) if self.fitness == "sparse" else self.objective()

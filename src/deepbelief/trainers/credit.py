@@ -36,7 +36,7 @@ class CreditLearner(LayerLearner):
     def __init__(self, settings: CreditTrainer, task: Task) -> None:
         super().__init__(task)
         layer = self.layer
-        self.fitness, self.noise = settings.objective(), task.run.noise(per_rank=True)
+        self.fitness, self.noise = settings.objective_for(task), task.run.noise(per_rank=True)
         scale = layer.hidden_units.caution**2 * layer.visible_units.caution
         automatic = scale * (0.3 if task.is_warm else 1.0) * min(0.5 / layer.fan**0.5, 0.1)
         self.rate = automatic if isinstance(settings.learning_rate, str) else settings.learning_rate

@@ -47,7 +47,7 @@ class PopulationTrainer(FitnessTrainer):
         automatic = (0.1 if task.is_warm else 1.0) * min(0.1, 2 / task.layer.weights.numel() ** 0.5)
         sigma = automatic if isinstance(self.sigma, str) else self.sigma
         return PopulationLearner(
-            self.make_optimizer(task.layer.flatten(), sigma, task.run.seed()), self.objective(), task
+            self.make_optimizer(task.layer.flatten(), sigma, task.run.seed()), self.objective_for(task), task
         )
 
 
