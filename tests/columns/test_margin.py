@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.stats import ks_2samp
 
@@ -27,6 +27,9 @@ def draws(margin, rng, size):
 
 
 @given(st.sampled_from(list(FORMS)), st.sampled_from([1, 2, 9, 60, 700]), st.integers(0, 20))
+@example("skewed", 9, 0)
+@example("skewed", 9, 1)
+@example("two clusters", 60, 17)
 def test_draws_stay_in_their_level_and_range_and_any_value_has_a_density(form, n_rows, seed):
     rng = np.random.default_rng(seed)
     margin = fitted(sample := FORMS[form](rng, n_rows))

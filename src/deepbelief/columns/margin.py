@@ -33,6 +33,7 @@ class Margin:
     @classmethod
     def of(cls, sample: np.ndarray, is_whole: bool) -> "Margin":
         values, counts = np.unique(sample if len(sample) else [0.0], return_counts=True)
+        largest = values[-1]
         gap = 1.0 if is_whole or len(values) == 1 else float(f"{np.diff(values).min():.6g}")
         step = max(gap, float(np.ptp(values)) * 1e-12)
         places, firsts = np.unique(np.round((values - values[0]) / step), return_index=True)
@@ -65,10 +66,12 @@ class Margin:
         lows = values[first, None] + (starts.reshape(-1, 3) - places[first, None]) * step
         is_kept, level_counts = np.diff(starts, append=borders[-1]) > 0, np.add.reduceat(counts, level_starts)
         weights[:, 1] += (weights * ~is_kept.reshape(-1, 3)).sum(1)
+        lows, starts = lows.ravel()[is_kept], np.append(starts[is_kept], borders[-1])
+        lows[-1] = min(lows[-1], largest - (starts[-1] - starts[-2] - 1) * step)  # values may lie off the grid
         return cls(
             step,
-            lows.ravel()[is_kept],
-            np.append(starts[is_kept], borders[-1]),
+            lows,
+            starts,
             weights.ravel()[is_kept],
             np.repeat(is_new_level.cumsum()[first] - 1, 3)[is_kept],
             np.add.reduceat(totals, level_starts) / level_counts,
@@ -123,7 +126,10 @@ class Margin:
         cells = np.searchsorted(weights.cumsum(), marks)
         steps = np.floor(rng.random(len(cells)) * np.diff(self.starts)[cells])
         values, is_exact = self.lows[cells] + steps * self.step, np.diff(self.starts)[cells] == 1
-        return np.where(is_exact, values, values.round(min(3 - math.floor(math.log10(self.step)), 300)))
+        rounded = values.round(min(3 - math.floor(math.log10(self.step)), 300))
+        highest = self.lows[-1] + (self.starts[-1] - self.starts[-2] - 1) * self.step
+        is_outside = (rounded < self.lows[0]) | (rounded > highest + 2 * abs(np.spacing(highest)))
+        return np.where(is_exact | is_outside, values, rounded)
 
 
 def _changes(labels: np.ndarray) -> np.ndarray:
