@@ -66,8 +66,8 @@ class Fitness(Fixed):
     def code_(self, layer: Layer, hidden_input: Tensor) -> Tensor:
         return hidden_input.gt_(0) if self.hard_codes else layer.hidden_units.mean_(hidden_input)
 
-    def sampled(self, layer: Layer, hidden_input: Tensor, means: Tensor, chances: Tensor) -> Tensor:
-        return means.lerp(layer.hidden_units.state_by_chance_(hidden_input.clone(), chances), float(self.sampled_codes))
+    def sampled_(self, layer: Layer, hidden_input: Tensor, means: Tensor, chances: Tensor) -> Tensor:
+        return means.lerp(layer.hidden_units.state_by_chance_(hidden_input, chances), float(self.sampled_codes))
 
     def losses(self, layer: Layer, visible: Tensor, hidden: Tensor, reconstruction: Tensor) -> Tensor:
         """The loss with a last axis of length 1 or of one entry a visible unit. It leaves out the activity."""
@@ -93,7 +93,7 @@ class Fitness(Fixed):
         if chances is None:
             hidden = self.code_(population, hidden_input)
         else:
-            hidden = self.sampled(population, hidden_input, self.code_(population, hidden_input.clone()), chances)
+            hidden = self.sampled_(population, hidden_input, self.code_(population, hidden_input.clone()), chances)
         totals = self.losses(population, visible, hidden, population.down(hidden)).sum((-2, -1))
         return (
             totals + self.unit_cost(population) * hidden.abs().sum((-2, -1)) if self.activity_cost else totals

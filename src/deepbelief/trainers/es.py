@@ -74,7 +74,7 @@ class PerturbationLearner(CreditLearner):
         hidden_input = layer.hidden_input(inputs)
         hidden, luck = fitness.code_(layer, hidden_input.clone()), None
         if fitness.sampled_codes:  # all of a row's individuals share what the draw adds to their codes
-            sample = fitness.sampled(layer, hidden_input, hidden, self.noise.uniform(hidden.shape))
+            sample = fitness.sampled_(layer, hidden_input.clone(), hidden, self.noise.uniform(hidden.shape))
             hidden, luck = sample, sample - hidden
         visible_input = layer.visible_input(hidden)
         visible_credit = self._visible_credit(visible, hidden, visible_input)
