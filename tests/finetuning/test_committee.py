@@ -241,13 +241,16 @@ def test_a_collapse_to_a_constant_is_an_error_only_where_a_linear_model_learns(r
     assert kind(cv=None, input_noise=1e4, **QUICK).fit(X, noise).score(X, noise) < 0.6
 
 
+FEW_STEPS = {"finetune_epochs": 1, "batch_size": 600}  # after many wild ones, rounding decides where a fit ends
+
+
 @pytest.mark.parametrize(
     "model",
     [
         RBM(16, trainer=CD(learning_rate=3.0, solver="adam"), n_iter=1, visible_units="gaussian", hidden_units="relu"),
-        DBNAutoencoder((8, 2), learning_rate=20.0, solver="adamw", finetune_epochs=1, visible_units="gaussian"),
-        DBNClassifier(cv=None, learning_rate=3.0, weight_decay=0.0, finetune_epochs=1, batch_size=600),
-        DBNRegressor(cv=None, learning_rate=3.0, weight_decay=0.0, finetune_epochs=1, batch_size=600),
+        DBNAutoencoder((8, 2), learning_rate=20.0, solver="adamw", visible_units="gaussian", **FEW_STEPS),
+        DBNClassifier(cv=None, learning_rate=3.0, weight_decay=0.0, **FEW_STEPS),
+        DBNRegressor(cv=None, learning_rate=3.0, weight_decay=0.0, **FEW_STEPS),
     ],
     ids=lambda model: type(model).__name__,
 )
