@@ -1,8 +1,10 @@
+import gc
 import gzip
 import os
 import struct
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -14,8 +16,10 @@ from sklearn.datasets import load_digits
 from threadpoolctl import threadpool_limits
 
 from deepbelief.estimators.base import Estimator
+from deepbelief.finetuning.recipe import PRESETS
 from deepbelief.models.layer import Layer
 from deepbelief.models.units import UNITS
+from deepbelief.trainers.unrolling import unroll
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers have a core each, for themselves and their subprocesses
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -35,6 +39,21 @@ def pytest_configure(config):
         torch.zeros(1, device=device)  # fails at once if there is none
         own = Estimator._device
         Estimator._device = lambda model: torch.device(device) if model.device == "cpu" else own(model)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that the libraries made on import
+
+
+@pytest.fixture
+def brief_training(monkeypatch):
+    """Short automatic lengths, for tests of what goes in and out and not of how well the defaults learn."""
+    for name, preset in PRESETS.items():
+        monkeypatch.setitem(PRESETS, name, replace(preset, steps=preset.steps // 10))
+    monkeypatch.setattr(
+        "deepbelief.estimators.unrolled.unroll",
+        lambda start, sources, is_held_out, steps, run: unroll(start, sources, is_held_out, steps or 60, run),
+    )
 
 
 @pytest.fixture(scope="session")

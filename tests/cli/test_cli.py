@@ -101,6 +101,7 @@ def test_regression(cli, csv, tmp_path):
     assert 0.75 < ages.between(table["lower"], table["upper"]).mean() < 0.9
 
 
+@pytest.mark.usefixtures("brief_training")
 def test_unsupervised_commands(cli, csv, tmp_path):
     model, table = tmp_path / "m", pd.read_csv(csv, dtype=str)
     assert "unsupervised" in cli("train", csv, "--layers", "12,3", "--pretrain-epochs", 5, "-o", model, "-q").stdout
@@ -164,6 +165,7 @@ def test_errors_take_one_line_and_leave_nothing(cli, csv, monkeypatch, arguments
     assert list(csv.parent.iterdir()) == [csv]
 
 
+@pytest.mark.usefixtures("brief_training")
 def test_train_and_inspect_show_what_each_column_was_taken_for(cli, people, tmp_path):
     days = pd.date_range("2020-01-01", periods=400).strftime("%d/%m/%Y")
     people[0].assign(day=days, zip=[10115, 80331] * 200, label=people[1]).to_csv(tmp_path / "t.csv")
@@ -176,6 +178,7 @@ def test_train_and_inspect_show_what_each_column_was_taken_for(cli, people, tmp_
 
 
 @pytest.mark.parametrize("output", ["f.csv", "f.xlsx", "f.parquet"])
+@pytest.mark.usefixtures("brief_training")
 def test_predict_reads_what_impute_wrote(cli, tmp_path, output):
     n, words = np.arange(120), np.array(["-A1", "=b", "#REF!"])
     table = pd.DataFrame(

@@ -32,6 +32,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.usefixtures("brief_training")
 def test_dates_give_their_cycles_and_come_back_as_they_were(form):
     cells, cycles = FORMS[form]
     table = pd.DataFrame({"date": cells, "x": np.sin(np.arange(len(cells)))})

@@ -22,7 +22,7 @@ def learnt(cells):
 
 
 def kinds(X, **options):
-    return [column.kind for column in RBM(2, n_iter=0, **options).fit(X).columns_]
+    return [column.kind for column in RBM(2, n_iter=0, unroll_steps=0, **options).fit(X).columns_]
 
 
 @pytest.mark.parametrize(
@@ -136,6 +136,7 @@ def test_a_cell_that_could_mean_two_things_is_refused(trained_on, cells, cause):
         learnt(trained_on).parse(pd.DataFrame({"a": cells}))
 
 
+@pytest.mark.usefixtures("brief_training")
 def test_filled_cells_and_samples_are_possible_values_of_their_columns():
     table = pd.DataFrame(
         {

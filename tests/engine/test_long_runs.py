@@ -106,6 +106,7 @@ def test_a_committee_resumes_in_every_round(case, people, tmp_path, monkeypatch)
     ],
     ids=lambda model: type(model).__name__,
 )
+@pytest.mark.usefixtures("brief_training")
 def test_a_model_of_words_numbers_and_gaps_resumes(model, people, tmp_path, monkeypatch):
     X = people[0][:120].mask(np.random.default_rng(0).random((120, 3)) < 0.1)
     unbroken, resumed = unbroken_and_resumed(model, X, None, tmp_path, monkeypatch)
@@ -143,7 +144,9 @@ def test_a_live_command_is_left_alone_and_a_killed_one_resumes(cli, tmp_path, st
         "--boost",
         "2",
         "--finetune-epochs",
-        "40",
+        "20",
+        "--preset",
+        "fast",
         "--set",
         "weight_decay=0.1",
         "-q",

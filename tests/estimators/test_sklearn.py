@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import BernoulliRBM
@@ -40,10 +41,13 @@ ESTIMATORS = [
 ]
 # scikit-learn's SGDClassifier and forests fail the same two: repeating a row changes the random batches.
 STOCHASTIC = {f"check_sample_weight_equivalence_on_{kind}_data": "stochastic" for kind in ("dense", "sparse")}
+SCORED = ("_train", "_classes", "_one_label", "class_weight_classifiers")  # the other checks need no good fit
 
 
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=lambda _: STOCHASTIC)
 def test_scikit_learn_checks(estimator, check):
+    if "finetune_epochs" in estimator.get_params() and not check.func.__name__.endswith(SCORED):
+        estimator = clone(estimator).set_params(finetune_epochs=2)
     check(estimator)
 
 

@@ -15,7 +15,7 @@ def rng():
 @pytest.mark.parametrize("shift", [0, -500])
 def test_partial_fit_learns_as_fit_does(digits, chunk, shift):
     X = digits[0][:750] * (100 if shift else 1) + shift
-    whole, streamed = RBM(32, n_iter=3, random_state=0).fit(X), RBM(32, random_state=0)
+    whole, streamed = RBM(32, n_iter=3, unroll_steps=0, random_state=0).fit(X), RBM(32, random_state=0)
     for start in list(range(0, len(X), chunk)) * 3:
         streamed.partial_fit(X[start : start + chunk])
     assert streamed.reconstruction_error(X).mean() < 1.2 * whole.reconstruction_error(X).mean()

@@ -223,6 +223,7 @@ def test_words_are_drawn_as_the_table_spells_them(dtype, tmp_path):
     assert rows.dtypes.equals(table.dtypes)
 
 
+@pytest.mark.usefixtures("brief_training")
 def test_rare_levels_and_free_text_do_not_spoil_samples():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"code": [f"c{n}" for n in rng.zipf(1.6, 400)], "empty": np.nan, "same": 2.5})

@@ -26,6 +26,12 @@ from deepbelief.trainers import CD
 SMALL = {"hidden_layer_sizes": (8, 6), "epochs": 2, "finetune_epochs": 2, "n_trials": 3, "n_jobs": 1}
 
 
+@pytest.fixture
+def no_reconstruction_plots(monkeypatch):
+    """These five take most of a report's time, and one test draws them."""
+    monkeypatch.setattr("deepbelief.experiments.figures._RECONSTRUCTION", {})
+
+
 def repeatable(results):
     return results.trials.drop(columns=results.trials.filter(regex="seconds|mb").columns)
 
@@ -46,6 +52,7 @@ def test_statistics_controls_and_report(digits, tmp_path):
     assert page.count('src="data:image/png') == page.count("src=") == 6
 
 
+@pytest.mark.usefixtures("no_reconstruction_plots")
 def test_a_study_goes_on_and_refuses_other_settings(people, tmp_path):
     first = compare(people[0], folder=tmp_path, **SMALL)
     lost, *kept = sorted((tmp_path / "trials").iterdir())
@@ -58,13 +65,14 @@ def test_a_study_goes_on_and_refuses_other_settings(people, tmp_path):
             compare(X, folder=tmp_path, **settings)
 
 
-def test_equal_evaluations(people):
+def test_equal_evaluations(digits):
     curves = compare(
-        people[0], None, ["cd", "es", "cmaes"], **SMALL | {"epochs": None, "evaluations": 300, "n_trials": 1}
+        digits[0][:, 18:30], None, ["cd", "es", "cmaes"], **SMALL | {"epochs": None, "evaluations": 300, "n_trials": 1}
     ).curves
     assert curves.groupby(["method", "layer"])["evaluations"].max().between(300, 320).all()
 
 
+@pytest.mark.usefixtures("no_reconstruction_plots")
 def test_joblib_and_a_dask_cluster_that_loses_a_worker_give_the_same_results(digits, tmp_path):
     settings = SMALL | {"epochs": 6}
     with (
@@ -88,6 +96,7 @@ def test_joblib_and_a_dask_cluster_that_loses_a_worker_give_the_same_results(dig
 
 
 @pytest.mark.parametrize(("paper", "n_methods"), [("evolutionary", 6), ("hinton", 1)])
+@pytest.mark.usefixtures("no_reconstruction_plots")
 def test_reproduce(cli, idx_folder, tmp_path, paper, n_methods):
     cli(
         "reproduce",
@@ -110,6 +119,7 @@ def test_reproduce(cli, idx_folder, tmp_path, paper, n_methods):
     assert (tmp_path / "filters.png").exists()
 
 
+@pytest.mark.usefixtures("no_reconstruction_plots")
 def test_the_pseudo_boost_tables_are_those_of_the_models(cli, digits, tmp_path, tmp_path_factory):
     idx_folder = write_idx_folder(tmp_path_factory.mktemp("few"), digits, 200)
     data = load_dataset(idx_folder)
@@ -158,6 +168,7 @@ def test_a_method_gets_the_epochs_that_fill_its_rivals_time(digits, monkeypatch)
     assert seconds.to_numpy().tolist() == [[1, 6], [2, 5]]
 
 
+@pytest.mark.usefixtures("no_reconstruction_plots")
 def test_the_compare_command(cli, tmp_path):
     result = cli(
         "compare",
@@ -195,6 +206,7 @@ def test_plots_draw_the_model_on_the_given_axis(digits):
     assert all(ax.has_data() for ax in axes)
 
 
+@pytest.mark.usefixtures("no_reconstruction_plots")
 def test_a_study_over_the_number_of_labels(cli, digits, tmp_path, monkeypatch):
     monkeypatch.setattr("deepbelief.finetuning.unlabelled.Pool.of", lambda *_: pytest.fail("more than pre-training"))
     options = {"n_trials": 2, "hidden_layer_sizes": (16,), "epochs": 1, "finetune_epochs": 10, "n_jobs": 1}

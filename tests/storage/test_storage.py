@@ -142,6 +142,7 @@ def test_to_torch_matches(fitted):
 @pytest.mark.parametrize(
     "model", [RBM(4, n_iter=1), BoostedDBNClassifier((6, 5), n_estimators=3, finetune_epochs=2, voting="hard")]
 )
+@pytest.mark.usefixtures("brief_training")
 def test_every_kind_of_column_survives_saving_and_export(model, tmp_path):
     table = every_kind_of_column()
     method = "predict_proba" if hasattr(model, "predict") else "transform"
