@@ -25,11 +25,18 @@ def test_products_match_float64_in_every_layout(m, k, n, flip_left, flip_right):
     right, bias = noise.normal((n, k)).T if flip_right else noise.normal((k, n)), noise.normal((n,))
     expected = left.double() @ right.double()
     for prefers_onednn in False, True:
-        with patch.object(products, "HAS_WIDE_ONEDNN", prefers_onednn):
+        with patch.object(products, "PREFERS_ONEDNN", prefers_onednn):
             assert_close(product(left, right, bias).double(), expected + bias, atol=1e-3, rtol=0)
             assert_close(outer_sum(left.T, right).double(), expected, atol=1e-3, rtol=0)
             stack = product(left, torch.stack([right, -right]), torch.stack([bias, -bias]))
             assert_close(stack.double(), torch.stack([expected + bias, -expected - bias]), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_onednn_is_for_wide_processors_that_are_not_intels(monkeypatch, is_wide):
+    monkeypatch.setattr(private, "_HAS_WIDE_ONEDNN", is_wide)
+    choices = [private.prefers_onednn(name) for name in ("Intel Xeon 2.00GHz", "AMD EPYC 9B45", "")]
+    assert choices == [False, is_wide, is_wide]
 
 
 def test_cheap_noise_has_the_stated_moments():
@@ -54,7 +61,7 @@ def test_public_calls_stand_in_for_missing_private_ones(digits, monkeypatch, hid
         settings = {"pretrain_epochs": 1, "finetune_epochs": 1, "batch_size": 300, "weight_decay": 0.1}
         return DBNClassifier((100, 20), hidden_units=hidden_units, random_state=0, **settings).fit(*digits)
 
-    monkeypatch.setattr(products, "HAS_WIDE_ONEDNN", True)
+    monkeypatch.setattr(products, "PREFERS_ONEDNN", True)
     expected = fit().predict_proba(digits[0])
     for name in "_LINEAR", "_SGD", "_ADAMW", "_SIGMOID_BACKWARD", "_RELU_BACKWARD", "_BELOW_AUTOGRAD":
         monkeypatch.setattr(private, name, None)

@@ -20,9 +20,18 @@ def _find(path: str) -> Any:
         return None
 
 
-HAS_WIDE_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+def prefers_onednn(processor: str) -> bool:
+    """torch.mm calls MKL, which uses AVX-512 on Intel's processors alone, and on others runs at half oneDNN's speed.
+
+    On Intel's, oneDNN makes a fit take up to 1.6 times as long. Without AVX-512, it loses a tenth to a quarter.
+    """
+    return _HAS_WIDE_ONEDNN and "Intel" not in processor
+
+
+_HAS_WIDE_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+PREFERS_ONEDNN = prefers_onednn((_find("cpu.get_capabilities") or dict)().get("cpu_name", ""))
 _LINEAR = _find("ops.mkldnn._linear_pointwise.default") if torch.backends.mkldnn.is_available() else None
-HAS_BFLOAT16 = HAS_WIDE_ONEDNN and (_find("cpu._is_avx512_bf16_supported") or bool)()
+HAS_BFLOAT16 = _HAS_WIDE_ONEDNN and (_find("cpu._is_avx512_bf16_supported") or bool)()
 _SGD, _ADAMW = _find("_fused_sgd_"), _find("_fused_adamw_")
 _SIGMOID_BACKWARD = _find("ops.aten.sigmoid_backward.grad_input")
 _RELU_BACKWARD = _find("ops.aten.threshold_backward.grad_input")

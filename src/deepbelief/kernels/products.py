@@ -3,17 +3,15 @@
 import torch
 from torch import Tensor
 
-from deepbelief.kernels.private import HAS_BFLOAT16, HAS_WIDE_ONEDNN, onednn_product
+from deepbelief.kernels.private import HAS_BFLOAT16, PREFERS_ONEDNN, onednn_product
 
-# torch.mm calls MKL, which leaves the AVX-512 of AMD processors unused, and there runs at half the speed of the oneDNN
-# kernels in the same wheel. Without AVX-512, MKL is the faster by a tenth to a quarter.
 # oneDNN costs about 10 microseconds more a call, so small products stay with torch.mm.
 _ONEDNN_MIN_MULTIPLIES = 1_500_000
 
 
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:
     return (
-        HAS_WIDE_ONEDNN
+        PREFERS_ONEDNN
         and left.numel() * right.shape[1] >= _ONEDNN_MIN_MULTIPLIES
         and left.is_cpu
         and left.dtype is torch.float32
@@ -23,7 +21,7 @@ def _suits_onednn(left: Tensor, right: Tensor) -> bool:
 
 def _suits_a_loop(left: Tensor, right: Tensor) -> bool:
     """A stack's float32 product goes to MKL whole. Members that are large or alone are faster one by one."""
-    is_large = HAS_WIDE_ONEDNN and left.shape[1] * left.shape[2] * right.shape[2] >= 4 * _ONEDNN_MIN_MULTIPLIES
+    is_large = PREFERS_ONEDNN and left.shape[1] * left.shape[2] * right.shape[2] >= 4 * _ONEDNN_MIN_MULTIPLIES
     return (is_large or len(right) == 1) and left.is_cpu and left.dtype is torch.float32
 
 
