@@ -2,6 +2,8 @@
 
 import datetime as dt
 import re
+from collections import defaultdict
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,14 +62,23 @@ def read_day(text: str) -> tuple[Day, Day]:
 
 
 def _first_match(words: list[str], separators: list[str], layouts: tuple[str, ...]) -> Day:
-    for layout in layouts:
-        if len(fields := layout.split()) == len(words):
-            try:
-                date = dt.datetime.strptime(" ".join(words), layout)
-            except ValueError:
-                continue
-            return Day(date.toordinal() - _EPOCH, "".join(map(str.__add__, fields, separators)))
+    shape = tuple("name" if word.isalpha() else "year" if len(word) == 4 else "number" for word in words)
+    for layout in _of_shape(layouts).get(shape, ()):
+        try:
+            date = dt.datetime.strptime(" ".join(words), layout)
+        except ValueError:
+            continue
+        return Day(date.toordinal() - _EPOCH, "".join(map(str.__add__, layout.split(), separators)))
     return Day()
+
+
+@cache
+def _of_shape(layouts: tuple[str, ...]) -> dict[tuple[str, ...], list[str]]:
+    """strptime keeps only five layouts compiled, so it gets just those that the words could fit."""
+    kinds, groups = {"%b": "name", "%B": "name", "%Y": "year"}, defaultdict(list)
+    for layout in layouts:
+        groups[tuple(kinds.get(field, "number") for field in layout.split())].append(layout)
+    return groups
 
 
 def days_of_numbers(numbers: np.ndarray) -> np.ndarray:
