@@ -144,7 +144,7 @@ def test_a_live_command_is_left_alone_and_a_killed_one_resumes(cli, tmp_path, st
         "--boost",
         "2",
         "--finetune-epochs",
-        "20",
+        "8",
         "--preset",
         "fast",
         "--set",
