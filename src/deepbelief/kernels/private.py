@@ -29,7 +29,8 @@ def prefers_onednn(processor: str) -> bool:
 
 
 _HAS_WIDE_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-PREFERS_ONEDNN = prefers_onednn((_find("cpu.get_capabilities") or dict)().get("cpu_name", ""))
+_CAPABILITIES: dict[str, Any] = (_find("cpu.get_capabilities") or dict)()
+PREFERS_ONEDNN = prefers_onednn(_CAPABILITIES.get("cpu_name", ""))
 _LINEAR = _find("ops.mkldnn._linear_pointwise.default") if torch.backends.mkldnn.is_available() else None
 HAS_BFLOAT16 = _HAS_WIDE_ONEDNN and (_find("cpu._is_avx512_bf16_supported") or bool)()
 _SGD, _ADAMW = _find("_fused_sgd_"), _find("_fused_adamw_")
