@@ -1,5 +1,7 @@
 """The command line. `app` declares it and imports nothing heavy; the other modules do the work."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -28,9 +30,19 @@ def _orderly_stops() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
+def _spare_full_collections() -> None:
+    """Walking the libraries' objects for garbage, as they load and again at exit, is a fifth of a short command.
+
+    Young garbage is collected as usual. The imports bring about 70 rounds of that, so 1,000 outlast them.
+    """
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
     from deepbelief.cli.app import app
 
+    _spare_full_collections()
     for stream in sys.stdout, sys.stderr:  # a label that the console cannot show must not end a run
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
