@@ -177,9 +177,8 @@ def test_train_and_inspect_show_what_each_column_was_taken_for(cli, people, tmp_
         assert "identifier, left out: Unnamed: 0" in shown
 
 
-@pytest.mark.parametrize("output", ["f.csv", "f.xlsx", "f.parquet"])
 @pytest.mark.usefixtures("brief_training")
-def test_predict_reads_what_impute_wrote(cli, tmp_path, output):
+def test_predict_reads_what_impute_wrote(cli, tmp_path):
     n, words = np.arange(120), np.array(["-A1", "=b", "#REF!"])
     table = pd.DataFrame(
         {
@@ -194,13 +193,13 @@ def test_predict_reads_what_impute_wrote(cli, tmp_path, output):
     )
     cli("train", tmp_path / "t.csv", "-o", tmp_path / "m", *FAST)
     cli("train", tmp_path / "t.csv", "--model", "rbm", "--layers", 8, "-o", tmp_path / "rbm", "-q")
-    cli("impute", tmp_path / "rbm", tmp_path / "gappy.csv", "-o", tmp_path / output)
-    filled, clean = (
-        table_from(cli("predict", tmp_path / "m", tmp_path / name, "--proba")) for name in (output, "t.csv")
-    )
-    assert (filled != clean).any(axis=1).sum() <= 12
-    values = load_dataset(tmp_path / output, ReadOptions(model=load(tmp_path / "m"))).X.values
-    assert (abs(values - [1, 18688, 1]) <= [4, 90, 1]).all()
+    clean = table_from(cli("predict", tmp_path / "m", tmp_path / "t.csv", "--proba"))
+    for output in tmp_path / "f.csv", tmp_path / "f.xlsx", tmp_path / "f.parquet":
+        cli("impute", tmp_path / "rbm", tmp_path / "gappy.csv", "-o", output)
+        filled = table_from(cli("predict", tmp_path / "m", output, "--proba"))
+        assert (filled != clean).any(axis=1).sum() <= 12, output
+        values = load_dataset(output, ReadOptions(model=load(tmp_path / "m"))).X.values
+        assert (abs(values - [1, 18688, 1]) <= [4, 90, 1]).all(), output
 
 
 def test_a_poor_console_and_a_device_for_the_output(tmp_path):

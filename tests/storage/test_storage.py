@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+import safetensors.numpy
 import safetensors.torch
 import torch
 from stored_models import LABELS, MODELS, VALUES, every_kind_of_column, outputs, rows_for, table_and_targets
@@ -183,7 +184,8 @@ def write(path, data, tensors, version=FORMAT_VERSION):
     """With a checksum that matches."""
     text = json.dumps(data)
     metadata = {"format": "deepbelief", "format_version": str(version), "sha256": _checksum(text, tensors)}
-    safetensors.torch.save_file(tensors, path, metadata | {"model": text})
+    arrays = {name: tensor.numpy() for name, tensor in tensors.items()}  # faster to write than tensors
+    path.write_bytes(safetensors.numpy.save(arrays, metadata | {"model": text}))
 
 
 @pytest.mark.parametrize(("version", "name"), FILES)
